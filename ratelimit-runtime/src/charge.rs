@@ -1,0 +1,112 @@
+//! One call's claim on one counter.
+
+use std::{borrow::Cow, time::Duration};
+
+use crate::{
+    Key, Limit, Limiter, Permit, Rejected, Usage,
+    algorithm::{Algorithm, Quota},
+};
+
+/// Redis stores a `concurrency` call as one member per unit of cost.
+const MAX_CONCURRENCY_COST: u64 = 1000;
+
+/// One call's claim on one counter: a [`Limit`], a caller and a cost.
+///
+/// The limit's numbers can be replaced for this call alone, for instance by a plan's:
+///
+/// ```
+/// # use ratelimit_runtime::{Limit, Rejected};
+/// # #[tokio::main] async fn main() -> Result<(), Rejected> {
+/// # let (account, plan_quota) = ("acme", 500);
+/// let exports = Limit::new("exports");
+/// let permit = exports.key(account).lock_num(plan_quota).cost(20).check().await?;
+/// assert_eq!(permit.usage().map(|usage| usage.remaining()), Some(480));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a charge does nothing until it is checked"]
+pub struct Charge<'a> {
+    pub(crate) limit: &'a Limit,
+    pub(crate) key: Key,
+    pub(crate) quota: Quota,
+    pub(crate) cost: u64,
+    pub(crate) shadow: bool,
+    pub(crate) message: Option<Cow<'static, str>>,
+}
+
+impl<'a> Charge<'a> {
+    #[inline]
+    pub(crate) fn new(limit: &'a Limit, key: Key) -> Self {
+        Self { limit, key, quota: limit.0.quota, cost: 1, shadow: limit.0.shadow, message: None }
+    }
+
+    /// What the call uses up; 1 unless set.
+    #[inline]
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = cost;
+        self
+    }
+
+    /// Replaces the limit's period, and so names another counter.
+    #[inline]
+    pub fn lock_time(mut self, period: Duration) -> Self {
+        self.quota.set_period(period);
+        self
+    }
+
+    /// Replaces the limit's quota. What the caller has used is kept.
+    #[inline]
+    pub fn lock_num(mut self, calls: u64) -> Self {
+        self.quota.lock_num = calls;
+        self
+    }
+
+    /// Replaces the capacity of the limit's bucket.
+    #[inline]
+    pub fn burst(mut self, calls: u64) -> Self {
+        self.quota.burst = Some(calls);
+        self
+    }
+
+    /// Replaces the text of a denial.
+    pub fn message(mut self, message: impl Into<Cow<'static, str>>) -> Self {
+        self.message = Some(message.into());
+        self
+    }
+
+    /// [`Limiter::check`] on the [current](Limiter::current) limiter.
+    pub async fn check(self) -> Result<Permit<'static>, Rejected> {
+        Limiter::decide(Limiter::current(), &mut [self]).await
+    }
+
+    /// [`Limiter::peek`] on the [current](Limiter::current) limiter.
+    pub async fn peek(self) -> Result<Usage, Rejected> {
+        Limiter::current().peek(self).await
+    }
+
+    /// [`Limiter::reset`] on the [current](Limiter::current) limiter.
+    pub async fn reset(self) -> Result<(), Rejected> {
+        Limiter::current().reset(self).await
+    }
+
+    /// Says what is wrong with the numbers, without checking or charging anything.
+    #[inline]
+    pub fn validate(&self) -> Result<(), &'static str> {
+        self.quota.validate()?;
+        if self.quota.algorithm == Algorithm::Concurrency {
+            if !self.limit.0.wait.is_zero() {
+                return Err("`wait` does not go with `concurrency`");
+            }
+            if self.cost > MAX_CONCURRENCY_COST && self.quota.can_hold(self.cost) {
+                return Err("`cost` must be at most 1000 with `concurrency`");
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn shares_counter_with(&self, other: &Self) -> bool {
+        self.limit.0.fingerprint == other.limit.0.fingerprint
+            && self.quota.period == other.quota.period
+            && self.key == other.key
+    }
+}

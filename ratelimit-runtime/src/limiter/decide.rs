@@ -1,0 +1,95 @@
+//! One call's charges, from the caller to a store and back.
+
+use std::borrow::Cow;
+
+use super::Limiter;
+use crate::{
+    Charge, Permit, Reason, Rejected,
+    store::Decision,
+    telemetry::{self, Outcome},
+};
+
+/// Keeps one decision within what a single script call can return.
+const MAX_CHARGES: usize = 256;
+
+impl Limiter {
+    #[inline]
+    pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
+        let count = if charges.len() > 1 { combine(charges)? } else { charges.len() };
+        let charges = &charges[..count];
+        let mut decision = Decision::default();
+        let mut result = limiter.attempt(charges, &mut decision).await;
+        if decision.denial.as_ref().is_some_and(|denial| !denial.patience.is_zero()) {
+            result = Box::pin(limiter.wait_for_room(charges, &mut decision)).await;
+        }
+
+        match result.err().or(decision.denial.map(|denial| denial.rejected)) {
+            None => {
+                charges.iter().for_each(|charge| telemetry::decision(charge, Outcome::Passed));
+                Ok(Permit { limiter, usage: decision.usage, receipts: decision.receipts })
+            }
+            Some(rejected) => {
+                let outcome = if rejected.reason() == Reason::OverLimit { Outcome::Denied } else { Outcome::Failed };
+                let culprit =
+                    charges.iter().find(|charge| std::sync::Arc::ptr_eq(&charge.limit.0, &rejected.limit().0));
+                culprit.into_iter().for_each(|charge| telemetry::decision(charge, outcome));
+                Err(rejected)
+            }
+        }
+    }
+
+    /// Fills a fresh `decision`. After a denial or an error it holds no receipt.
+    #[inline]
+    pub(super) async fn attempt(&self, charges: &[Charge<'_>], decision: &mut Decision) -> Result<(), Rejected> {
+        charges.iter().try_for_each(|charge| self.validate(charge))?;
+        let now = self.0.clock.now();
+        let result = match &self.0.store {
+            #[cfg(feature = "redis")]
+            super::Store::Redis(redis) => {
+                redis.recall(charges, now, decision);
+                if decision.denial.is_some() {
+                    return Ok(());
+                }
+                let undecided = redis.decide(charges, now, decision).await;
+                if undecided.is_empty() { Ok(()) } else { self.fall_back(undecided, decision) }
+            }
+            _ => {
+                self.0.local.decide(charges, now, decision);
+                Ok(())
+            }
+        };
+        if result.is_err() || decision.denial.is_some() {
+            decision.receipts.drain(..).for_each(|receipt| self.refund(receipt));
+        }
+        result
+    }
+}
+
+/// Moves one charge per counter to the front, and returns how many there are.
+///
+/// Charges on one counter add up, under the smaller quota. A shadow never adds to an enforced one.
+fn combine(charges: &mut [Charge<'_>]) -> Result<usize, Rejected> {
+    if let Some(extra) = charges.get(MAX_CHARGES) {
+        return Err(Rejected::misconfigured(extra.limit, "one call can be checked against 256 counters at most"));
+    }
+    let mut count = 0;
+    for index in 0..charges.len() {
+        let (kept, rest) = charges.split_at_mut(index);
+        let next = &mut rest[0];
+        match kept[..count].iter_mut().find(|kept| kept.shares_counter_with(next)) {
+            Some(kept) => {
+                if (next.shadow, next.quota.capacity()) < (kept.shadow, kept.quota.capacity()) {
+                    std::mem::swap(kept, next);
+                }
+                if next.shadow == kept.shadow {
+                    kept.cost = kept.cost.saturating_add(next.cost);
+                }
+            }
+            None => {
+                charges.swap(count, index);
+                count += 1;
+            }
+        }
+    }
+    Ok(count)
+}

@@ -1,0 +1,281 @@
+//! Counters in Redis.
+//!
+//! A call becomes a [`job`], is routed ([`routes`]) to a [`node`], waits in a [`queue`], and goes
+//! over a [`link`] in a [`batch`], which is one call of the script in `lua/`.
+
+mod address;
+mod batch;
+mod connect;
+mod denials;
+mod dispatch;
+mod health;
+mod job;
+mod keys;
+mod link;
+mod node;
+mod queue;
+mod routes;
+mod slots;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::{Notify, oneshot, watch};
+
+pub(crate) use address::Address;
+use address::{Endpoint, Topology};
+use connect::Connector;
+use denials::Denials;
+pub(crate) use job::Fault;
+use job::{Action, Answer, Item, Items};
+use keys::Layout;
+use node::{Node, State};
+use routes::Routes;
+use slots::{SlotIds, Slots};
+
+use super::{
+    Decision, Receipt,
+    memory::{CounterId, MemoryStore},
+};
+use crate::{
+    Charge, Health, Usage, background,
+    clock::{Clock, Micros},
+};
+
+/// How often held slots are looked at.
+const RENEWAL_TICK: Duration = Duration::from_millis(20);
+
+pub(crate) struct Settings<'a> {
+    pub(crate) address: Address,
+    pub(crate) timeout: Duration,
+    pub(crate) prefix: &'a str,
+    pub(crate) max_denials: usize,
+    /// Lua that runs before the script. The conformance suite sets the time with it.
+    pub(crate) prelude: &'a str,
+}
+
+/// Dropping it closes its connections.
+pub(crate) struct RedisStore(Arc<Shared>);
+
+/// What callers and the store's tasks have in common.
+struct Shared {
+    address: Address,
+    connector: Connector,
+    timeout: Duration,
+    layout: Layout,
+    source: String,
+    script: redis::Script,
+    clock: Clock,
+    /// Keeps the usage last seen, for an outage.
+    local: Arc<MemoryStore>,
+    denials: Denials,
+    slot_ids: SlotIds,
+    slots: Slots,
+    routes: ArcSwap<Routes>,
+    nodes: Mutex<HashMap<Endpoint, Arc<Node>>>,
+    /// Whether there are routes yet; `Retired` once the store is dropped.
+    discovery: watch::Sender<State>,
+    /// Asks discovery not to wait for its next poll.
+    look_again: Notify,
+    /// Whether any server has accepted these settings.
+    has_worked: AtomicBool,
+}
+
+impl RedisStore {
+    /// Starts to connect in the background.
+    pub(crate) fn new(settings: Settings<'_>, local: Arc<MemoryStore>, clock: Clock) -> Result<Self, String> {
+        let source = [settings.prelude, batch::SCRIPT].concat();
+        let shared = Arc::new(Shared {
+            connector: Connector::new(&settings.address)?,
+            address: settings.address,
+            timeout: settings.timeout,
+            layout: Layout::new(settings.prefix),
+            script: redis::Script::new(&source),
+            source,
+            clock,
+            local,
+            denials: Denials::new(settings.max_denials),
+            slot_ids: SlotIds::new(),
+            slots: Slots::default(),
+            routes: ArcSwap::default(),
+            nodes: Mutex::default(),
+            discovery: watch::Sender::new(State::Starting),
+            look_again: Notify::new(),
+            has_worked: AtomicBool::new(false),
+        });
+        if shared.address.topology == Topology::Single {
+            shared.follow(vec![(routes::ALL_SLOTS, shared.address.endpoints[0].clone())]);
+            shared.discovery.send_replace(State::Up);
+        } else {
+            background::spawn(shared.clone().discover());
+        }
+        background::spawn(keep_slots(shared.clone()));
+        Ok(Self(shared))
+    }
+
+    /// Denies from memory if Redis has just denied one of `charges`.
+    #[inline]
+    pub(crate) fn recall(&self, charges: &[Charge<'_>], now: Micros, decision: &mut Decision) {
+        for charge in charges.iter().filter(|charge| !charge.shadow) {
+            let id = self.0.local.id(charge);
+            if let Some(verdict) = self.0.denials.recall(id, charge, now) {
+                decision.note(charge, id, verdict);
+            }
+        }
+    }
+
+    /// Decides the charges, those of one slot atomically. Returns the ones that got no decision.
+    pub(crate) async fn decide<'c, 'l>(
+        &self,
+        charges: &'c [Charge<'l>],
+        now: Micros,
+        decision: &mut Decision,
+    ) -> Vec<(&'c Charge<'l>, Fault)> {
+        let mut groups: SmallVec<[(u16, SmallVec<[&Charge<'_>; 2]>, Items); 1]> = SmallVec::new();
+        for charge in charges {
+            let item = self.item(charge);
+            let slot = self.0.slot(&item);
+            match groups.iter_mut().find(|group| group.0 == slot) {
+                Some((_, charges, items)) => {
+                    charges.push(charge);
+                    items.push(item);
+                }
+                None => groups.push((slot, smallvec![charge], smallvec![item])),
+            }
+        }
+        let send = |(_, charges, items)| (charges, self.send(Action::Charge, items, now));
+        let mut calls: SmallVec<[(SmallVec<[&Charge<'_>; 2]>, Call<'_>); 1]> = groups.into_iter().map(send).collect();
+        for (_, call) in &mut calls {
+            call.wait().await;
+        }
+
+        // No await follows, so a receipt is always either the call's to undo or the decision's.
+        let mut undecided = Vec::new();
+        for (charges, call) in &mut calls {
+            match call.claim() {
+                Ok(items) => {
+                    charges.iter().zip(items).for_each(|(charge, item)| self.record(charge, item, now, decision))
+                }
+                Err(fault) => undecided.extend(charges.iter().map(|charge| (*charge, fault.clone()))),
+            }
+        }
+        undecided
+    }
+
+    pub(crate) async fn peek(&self, charge: Charge<'_>) -> Result<Usage, Fault> {
+        let items = self.run(Action::Charge, &charge.cost(0)).await?;
+        items.first().and_then(|item| item.verdict).map(|verdict| verdict.usage).ok_or(Fault::Outage)
+    }
+
+    pub(crate) async fn reset(&self, charge: &Charge<'_>, id: CounterId) -> Result<(), Fault> {
+        self.run(Action::Reset, charge).await?;
+        self.0.denials.forget(id);
+        Ok(())
+    }
+
+    pub(crate) fn refund(&self, receipt: Receipt) {
+        self.0.refund(receipt);
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.0.health()
+    }
+
+    pub(crate) async fn started(&self) {
+        self.0.started().await;
+    }
+
+    pub(crate) fn sweep(&self, part: usize, parts: usize, now: Micros) {
+        self.0.denials.sweep(part, parts, now);
+    }
+
+    fn item(&self, charge: &Charge<'_>) -> Item {
+        let blank = Receipt::blank(charge, self.0.local.id(charge));
+        Item::new(Receipt { redis_key: Some(self.0.layout.counter(charge)), ..blank }, charge.shadow)
+    }
+
+    fn send(&self, action: Action, items: Items, now: Micros) -> Call<'_> {
+        let (caller, reply) = oneshot::channel();
+        self.0.submit(self.0.job(action, items, Some(caller), now));
+        Call { shared: &self.0, reply, answer: None }
+    }
+
+    async fn run(&self, action: Action, charge: &Charge<'_>) -> Answer {
+        let mut call = self.send(action, smallvec![self.item(charge)], self.0.clock.now());
+        call.wait().await;
+        call.claim()
+    }
+
+    fn record(&self, charge: &Charge<'_>, item: Item, now: Micros, decision: &mut Decision) {
+        let Some(verdict) = item.verdict else { return };
+        if !item.taken {
+            return decision.note(charge, item.receipt.id, verdict);
+        }
+        if item.receipt.is_slot() {
+            self.0.slots.hold(item.receipt.clone(), now);
+        }
+        decision.take(charge, verdict.usage, item.receipt);
+    }
+}
+
+impl Drop for RedisStore {
+    fn drop(&mut self) {
+        let shared = self.0.clone();
+        background::spawn(async move {
+            // Refunds and releases that are on their way get their time.
+            background::sleep(shared.timeout).await;
+            shared.discovery.send_replace(State::Retired);
+            shared.follow(Vec::new());
+        });
+    }
+}
+
+/// A job that a caller waits for. If the caller leaves, what Redis took for it is refunded.
+struct Call<'a> {
+    shared: &'a Arc<Shared>,
+    reply: oneshot::Receiver<Answer>,
+    answer: Option<Answer>,
+}
+
+impl Call<'_> {
+    async fn wait(&mut self) {
+        self.answer = (&mut self.reply).await.ok();
+    }
+
+    fn claim(&mut self) -> Answer {
+        self.answer.take().unwrap_or(Err(Fault::Outage))
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        // Once closed, a late answer stays with its sender, who undoes it.
+        self.reply.close();
+        if let Some(Ok(items)) = self.answer.take().or_else(|| self.reply.try_recv().ok()) {
+            self.shared.undo(items);
+        }
+    }
+}
+
+/// Renews held slots and repeats failed releases until the store is dropped.
+async fn keep_slots(shared: Arc<Shared>) {
+    let keep = async {
+        loop {
+            shared.slots.work.notified().await;
+            while let Some(due) = shared.slots.due(shared.clock.now()) {
+                due.into_iter().for_each(|(action, receipt)| shared.post(action, receipt));
+                background::sleep(RENEWAL_TICK).await;
+            }
+        }
+    };
+    let mut discovery = shared.discovery.subscribe();
+    tokio::select! {
+        () = keep => {}
+        _ = discovery.wait_for(|state| matches!(state, State::Retired)) => {}
+    }
+}

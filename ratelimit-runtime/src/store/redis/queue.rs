@@ -1,0 +1,78 @@
+//! Jobs that wait for one connection.
+
+use std::{collections::VecDeque, sync::Mutex};
+
+use tokio::sync::Notify;
+
+use super::job::{Action, Job};
+use crate::{clock::Micros, sync::lock};
+
+/// About what one Redis core decides within the default timeout.
+const MAX_WAITING: usize = 65_536;
+/// Keys in one round trip: enough to spread its cost, few enough that Redis is never held long.
+const BATCH_KEYS: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// `None` while no connection serves it.
+    jobs: Mutex<Option<VecDeque<Job>>>,
+    /// Signalled by the first job, and by the one that fills a batch.
+    pub(super) arrived: Notify,
+}
+
+pub(super) enum Refusal {
+    Closed,
+    Full,
+}
+
+impl Queue {
+    pub(super) fn open(&self) {
+        lock(&self.jobs).get_or_insert_default();
+    }
+
+    pub(super) fn close(&self) -> VecDeque<Job> {
+        lock(&self.jobs).take().unwrap_or_default()
+    }
+
+    #[expect(clippy::result_large_err, reason = "the job is handed back, not boxed")]
+    pub(super) fn push(&self, job: Job) -> Result<(), (Job, Refusal)> {
+        let mut guard = lock(&self.jobs);
+        let Some(jobs) = guard.as_mut() else { return Err((job, Refusal::Closed)) };
+        // Other jobs follow from a charge that got through, so they are bounded with it.
+        if job.action == Action::Charge && jobs.len() >= MAX_WAITING {
+            return Err((job, Refusal::Full));
+        }
+        jobs.push_back(job);
+        let signal = matches!(jobs.len(), 1 | BATCH_KEYS);
+        drop(guard);
+        if signal {
+            self.arrived.notify_one();
+        }
+        Ok(())
+    }
+
+    /// The next batch, unless there is none or it would not be `full`.
+    pub(super) fn take(&self, full: bool) -> Option<Vec<Job>> {
+        let mut guard = lock(&self.jobs);
+        let jobs = guard.as_mut().filter(|jobs| jobs.len() >= if full { BATCH_KEYS } else { 1 })?;
+        let mut keys = 0;
+        let fits = |job: &&Job| {
+            keys += job.items.len();
+            keys - job.items.len() < BATCH_KEYS
+        };
+        let count = jobs.iter().take_while(fits).count();
+        Some(jobs.drain(..count).collect())
+    }
+
+    /// Removes the jobs made before `time` whose callers wait.
+    pub(super) fn take_older(&self, time: Micros) -> Vec<Job> {
+        let mut guard = lock(&self.jobs);
+        let Some(jobs) = guard.as_mut() else { return Vec::new() };
+        let count = jobs.iter().take_while(|job| job.made < time).count();
+        let (late, unawaited): (Vec<_>, Vec<_>) = jobs.drain(..count).partition(|job| job.caller.is_some());
+        for job in unawaited.into_iter().rev() {
+            jobs.push_front(job);
+        }
+        late
+    }
+}

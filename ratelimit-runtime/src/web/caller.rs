@@ -1,0 +1,110 @@
+//! From a request to the keys that it is charged under.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+use smallvec::{SmallVec, smallvec};
+
+use super::RequestView;
+use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Kind};
+
+/// The values that a request gives for one source, in order.
+pub type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
+
+pub(super) type Keys = SmallVec<[Key; 1]>;
+
+/// Distinct values of one source, and combinations of them over a tuple of sources.
+const MAX_VALUES: usize = 4;
+const MAX_KEYS: usize = 64;
+
+/// Every value that `request` gives for `source`, decoded. [`By::Ip`] has none.
+pub fn values<'a>(request: &'a impl RequestView, source: &By) -> Values<'a> {
+    match source {
+        By::Ip => Values::new(),
+        By::Header(name) => request.header(name).map(|value| value.trim_ascii().into()).collect(),
+        By::Query(name) => form_urlencoded::parse(request.query().as_bytes())
+            .filter(|(found, _)| found == name)
+            .map(|(_, value)| match value {
+                Cow::Borrowed(text) => text.as_bytes().into(),
+                Cow::Owned(text) => text.into_bytes().into(),
+            })
+            .collect(),
+        By::Cookie(name) => request
+            .header("cookie")
+            .flat_map(|line| line.split(|byte| *byte == b';'))
+            .filter_map(|cookie| cookie_value(cookie, name))
+            .collect(),
+        By::Path(_) | By::Custom(_) => request.parameter(source),
+    }
+}
+
+fn cookie_value<'a>(cookie: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
+    let (found, value) = cookie.split_at(cookie.iter().position(|byte| *byte == b'=')?);
+    let value = match value[1..].trim_ascii() {
+        [b'"', quoted @ .., b'"'] => quoted,
+        bare => bare,
+    };
+    percent_decode(found.trim_ascii()).eq(name.bytes()).then(|| percent_decode(value).into())
+}
+
+impl Limiter {
+    /// What `request` owes `limit`: one charge for each distinct caller that the limit's `by` finds.
+    pub fn charges<'l, R: RequestView>(
+        &self,
+        limit: &'l Limit,
+        request: &R,
+    ) -> Result<impl Iterator<Item = Charge<'l>> + use<'l, R>, Rejected> {
+        Ok(self.keys(limit, request)?.into_iter().map(move |key| Charge::new(limit, key)))
+    }
+
+    pub(super) fn keys(&self, limit: &Limit, request: &impl RequestView) -> Result<Keys, Rejected> {
+        let mut keys: Keys = smallvec![Key::default()];
+        for source in &limit.0.by {
+            let parts = self.parts(limit, source, request)?;
+            if parts.len() > MAX_VALUES || keys.len() * parts.len() > MAX_KEYS {
+                return Err(Rejected::because(Reason::TooManyValues, limit));
+            }
+            let joined = |start: &Key, part: &Key| {
+                let mut key = start.clone();
+                part.append_to(&mut key);
+                key
+            };
+            keys = if std::ptr::eq(source, &limit.0.by[0]) {
+                parts
+            } else {
+                keys.iter().flat_map(|start| parts.iter().map(|part| joined(start, part))).collect()
+            };
+        }
+        Ok(keys)
+    }
+
+    /// The distinct callers that one source names, up to one more than is allowed.
+    fn parts(&self, limit: &Limit, source: &By, request: &impl RequestView) -> Result<Keys, Rejected> {
+        let mut values = values(request, source);
+        if values.is_empty() {
+            values.push(Cow::default());
+        }
+        let mut parts = Keys::new();
+        for value in values {
+            let mut part = Key::default();
+            if value.is_empty() {
+                let address = self.client_ip(request).ok_or_else(|| Rejected::misconfigured(limit, NO_ADDRESS))?;
+                part.push_address(if *source == By::Ip { Kind::Address } else { Kind::Missing }, address);
+            } else {
+                value.append_to(&mut part);
+            }
+            if !parts.contains(&part) {
+                parts.push(part);
+            }
+            if parts.len() > MAX_VALUES {
+                break;
+            }
+        }
+        Ok(parts)
+    }
+}
+
+const NO_ADDRESS: &str = "the request has no peer address to count by. With axum, serve \
+    `into_make_service_with_connect_info::<SocketAddr>()`. Behind a proxy on a Unix socket, add `unix` to \
+    RATELIMIT_TRUSTED_PROXIES and have the proxy send the address. In a test, set `peer_addr` (actix-web) or add \
+    `MockConnectInfo` (axum)";

@@ -1,0 +1,121 @@
+//! Functions and methods that keep their signature.
+
+use std::{fmt::Display, time::Duration};
+
+use futures_util::FutureExt;
+use ratelimit_runtime::{Reason, Rejected, repeat_limit, testing::TestLimiter};
+
+#[derive(Debug, thiserror::Error)]
+enum SmsError {
+    #[error(transparent)]
+    Limited(#[from] Rejected),
+    #[error("no text")]
+    Empty,
+}
+
+trait Sender {
+    fn send(&self, text: &str) -> impl Future<Output = Result<usize, SmsError>> + Send;
+}
+
+#[async_trait::async_trait]
+trait DynSender {
+    async fn send_boxed(&mut self, text: &str) -> anyhow::Result<usize>;
+}
+
+struct Provider {
+    account: String,
+    quota: u32,
+}
+
+impl Provider {
+    #[repeat_limit(plain, lock_num = 1, key = (self.account, to), service = "sms")]
+    async fn first_word<'a, T: Display + Sync>(&self, to: &T, text: &'a str) -> Result<&'a str, SmsError> {
+        text.split(' ').next().ok_or(SmsError::Empty)
+    }
+}
+
+impl Sender for Provider {
+    #[repeat_limit(plain, lock_num = self.quota, refund_on = server_error)]
+    async fn send(&self, text: &str) -> Result<usize, SmsError> {
+        if text.is_empty() {
+            return Err(SmsError::Empty);
+        }
+        Ok(text.len())
+    }
+}
+
+#[async_trait::async_trait]
+impl DynSender for Provider {
+    #[repeat_limit(plain, lock_num = 1, key = (self.account, text))]
+    async fn send_boxed(&mut self, text: &str) -> anyhow::Result<usize> {
+        self.quota += 1;
+        Ok(text.parse()?)
+    }
+}
+
+fn provider() -> Provider {
+    Provider { account: "acme".into(), quota: 1 }
+}
+
+fn sendable<F: Future + Send>(future: F) -> F {
+    future
+}
+
+#[tokio::test]
+async fn a_method_borrows_its_arguments_and_tells_why_it_was_rejected() {
+    let (_limits, provider) = (TestLimiter::install(), provider());
+    assert_eq!(sendable(provider.first_word(&1, "hello there")).await.unwrap(), "hello");
+    assert!(provider.first_word(&'b', "hello").await.is_ok());
+
+    let Err(SmsError::Limited(rejected)) = provider.first_word(&"1", "again").await else { panic!("passed") };
+    assert_eq!((rejected.reason(), rejected.retry_after()), (Reason::OverLimit, Some(Duration::from_secs(10))));
+    assert_eq!(
+        (rejected.limit().service_name(), rejected.limit().name()),
+        ("sms", "attribute::plain::Provider::first_word")
+    );
+}
+
+#[tokio::test]
+async fn trait_methods_are_limited_and_an_err_can_be_free() {
+    let (_limits, mut provider) = (TestLimiter::install(), provider());
+    assert!(matches!(provider.send("").await, Err(SmsError::Empty)));
+    assert_eq!(provider.send("hi").await.unwrap(), 2);
+    let Err(SmsError::Limited(rejected)) = provider.send("hi").await else { panic!("passed") };
+    assert_eq!(rejected.limit().name(), "<attribute::plain::Provider as attribute::plain::Sender>::send");
+
+    let boxed: &mut dyn DynSender = &mut provider;
+    assert_eq!(boxed.send_boxed("7").await.unwrap(), 7);
+    assert!(boxed.send_boxed("7").await.unwrap_err().is::<Rejected>());
+    assert_eq!(provider.quota, 2);
+}
+
+#[repeat_limit(plain, algorithm = concurrency, lock_num = 1)]
+async fn exclusive(work: impl Future<Output = ()>) -> Result<(), Rejected> {
+    work.await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_slot_is_freed_by_cancellation_and_by_a_panic() {
+    let _limits = TestLimiter::install();
+    let mut stuck = Box::pin(exclusive(std::future::pending()));
+    assert!((&mut stuck).now_or_never().is_none());
+    assert!(exclusive(async {}).await.is_err());
+    drop(stuck);
+    assert!(tokio::spawn(exclusive(async { panic!("in the body") })).await.unwrap_err().is_panic());
+    assert!(exclusive(async {}).await.is_ok());
+}
+
+#[repeat_limit(plain, lock_time = period)]
+async fn configured(period: &str) -> Result<(), Rejected> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_computed_value_that_makes_no_sense_is_an_error() {
+    let _limits = TestLimiter::install();
+    assert!(configured("1m 30s").await.is_ok());
+    let rejected = configured("soon").await.unwrap_err();
+    assert_eq!(rejected.reason(), Reason::Misconfigured);
+    assert!(rejected.to_string().contains("`lock_time` must be a duration"), "{rejected}");
+}

@@ -1,0 +1,4 @@
+#[ratelimit_runtime::repeat_limit]
+fn handler() {}
+
+fn main() {}

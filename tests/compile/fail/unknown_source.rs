@@ -1,0 +1,6 @@
+#[ratelimit_runtime::repeat_limit(by = user)]
+async fn handler() -> &'static str {
+    "ok"
+}
+
+fn main() {}
