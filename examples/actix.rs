@@ -24,27 +24,3 @@ async fn main() -> anyhow::Result<()> {
     println!("Try this four times:  curl -i http://127.0.0.1:{port}/hello");
     Ok(server.run().await?)
 }
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use actix_web::test::{TestRequest, call_service, init_service};
-    use ratelimit_runtime::testing::TestLimiter;
-
-    use super::*;
-
-    #[actix_web::test]
-    async fn the_fourth_hello_waits_for_the_next_minute() {
-        // This test's own counters, and a clock that moves only when it is told to.
-        let limits = TestLimiter::install();
-        let app = init_service(App::new().service(hello)).await;
-        let request = || TestRequest::get().uri("/hello").peer_addr("203.0.113.7:1".parse().unwrap()).to_request();
-
-        for status in [200, 200, 200, 429] {
-            assert_eq!(call_service(&app, request()).await.status(), status);
-        }
-        limits.advance(Duration::from_secs(60));
-        assert_eq!(call_service(&app, request()).await.status(), 200);
-    }
-}

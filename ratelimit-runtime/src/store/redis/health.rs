@@ -34,14 +34,19 @@ impl Shared {
 
         let limit = Limit::new("probe").lock_time(Duration::from_secs(1)).lock_num(1 << 40);
         let charge = limit.charge();
-        let receipt = Receipt { redis_key: Some(self.key_on(node)), ..Receipt::blank(&charge, self.local.id(&charge)) };
-        let job = self.job(Action::Charge, smallvec![Item::new(receipt, false)], None, 0);
-        let command = Batch::new(vec![job], &self.slot_ids).command(self.script.get_hash());
-        match connect::query::<()>(connection, &command).await {
-            Err(error) if error.redirect_node().is_some() && self.address.topology != Topology::Cluster => {
+        let item =
+            |key| Item::new(Receipt { redis_key: Some(key), ..Receipt::blank(&charge, self.local.id(&charge)) }, false);
+        // Keys of two slots make a server that is part of a cluster give itself away.
+        let items = match self.address.topology {
+            Topology::Cluster => smallvec![item(self.key_on(node))],
+            _ => (0..2).map(|tag| item(self.layout.internal(tag, "probe"))).collect(),
+        };
+        let batch = Batch::new(vec![self.job(Action::Charge, items, None, 0)], &self.slot_ids);
+        match connect::query::<()>(connection, &batch.command(self.script.get_hash())).await {
+            Err(error) if error.kind() == ServerErrorKind::CrossSlot.into() => {
                 Err(connect::unexpected(connect::IS_CLUSTER))
             }
-            Err(error) if error.redirect_node().is_some() || error.kind() == ServerErrorKind::TryAgain.into() => Ok(()),
+            Err(error) if error.redirect_node().is_some() => Ok(()),
             result => result,
         }
     }

@@ -107,6 +107,8 @@ impl Node {
     async fn run(self: Arc<Self>, shared: Arc<Shared>) {
         let stay_connected = async {
             loop {
+                // Counted from this attempt, so a connection that lasted is replaced at once.
+                let pause = background::sleep(RECONNECT_PAUSE);
                 match self.connect(&shared).await {
                     Ok(connection) => {
                         self.main.open();
@@ -117,7 +119,7 @@ impl Node {
                 }
                 let fault = self.fault();
                 self.main.close().into_iter().for_each(|job| shared.refuse(job, &fault));
-                background::sleep(RECONNECT_PAUSE).await;
+                pause.await;
             }
         };
         tokio::select! {
@@ -138,10 +140,13 @@ impl Node {
 
     /// A failure on one connection ends them all: the others may be half open.
     async fn serve(&self, shared: &Arc<Shared>, queue: &Queue, connection: Connection) {
-        tokio::select! {
-            biased;
-            error = link::serve(shared, self, queue, connection) => self.trip(shared, &error),
-            () = self.until(|state| !matches!(state, State::Up)) => {}
+        let mut state = self.state.subscribe();
+        if matches!(*state.borrow_and_update(), State::Up) {
+            tokio::select! {
+                biased;
+                error = link::serve(shared, self, queue, connection) => self.trip(shared, &error),
+                _ = state.changed() => {}
+            }
         }
     }
 
