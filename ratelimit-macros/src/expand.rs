@@ -149,13 +149,14 @@ impl Expansion<'_> {
             .or_else(|| Some(self.period(Value::computed(&limit.wait)?)))
             .into_iter();
         let (lock_num, burst) = (Value::literal(&limit.lock_num).into_iter(), Value::literal(&limit.burst).into_iter());
+        let lease = Value::literal(&limit.lease).map(ToTokens::to_token_stream).into_iter().chain(self.count(&limit.lease));
         let (message, shadow) = (Value::literal(&limit.message).into_iter(), limit.shadow);
         hygienic! {
             #runtime::Limit::new(#name) #(.service(#service))* #(.by(#by))*
                 #(.algorithm(#runtime::Algorithm::#algorithm))*
                 #(.lock_time(#lock_time))* #(.lock_num(#lock_num))* #(.burst(#burst))*
                 #(.on_outage(#runtime::OnOutage::#on_outage))* #(.refund_on(#runtime::RefundOn::#refund_on))*
-                #(.wait(#wait))* #(.message(#message))* .shadow(#shadow)
+                #(.wait(#wait))* #(.lease(#lease))* #(.message(#message))* .shadow(#shadow)
         }
     }
 
@@ -194,7 +195,7 @@ impl Expansion<'_> {
     /// Binds `charge`, with what is evaluated on each call.
     fn charge(&self, index: usize, limit: &Options) -> TokenStream {
         let runtime = &self.runtime;
-        let count = |value| Value::computed(value).map(|value| self.convert(value, quote!(Count::count))).into_iter();
+        let count = |value| self.count(value).into_iter();
         let (lock_num, burst) = (count(&limit.lock_num), count(&limit.burst));
         let cost = count(&limit.cost).chain(Value::literal(&limit.cost).map(ToTokens::to_token_stream));
         let lock_time = Value::computed(&limit.lock_time).map(|value| self.period(value)).into_iter();
@@ -213,6 +214,10 @@ impl Expansion<'_> {
                 #(.message(::std::string::ToString::to_string(#message)))*;
             #(#key)*
         }
+    }
+
+    fn count(&self, value: &Option<Value<u64>>) -> Option<TokenStream> {
+        Value::computed(value).map(|value| self.convert(value, quote!(Count::count)))
     }
 
     fn period(&self, value: &Expr) -> TokenStream {

@@ -67,7 +67,7 @@ impl<'a> Limited<'a> {
             }
             if let Some(argument) = limit.once().find_map(|expression| self.uses(expression).argument) {
                 let problem =
-                    "`service`, `name` and `wait` are the same for every call: to count by an argument, use `key`";
+                    "`service`, `name`, `wait` and `lease` are the same for every call: to count by an argument, use `key`";
                 return Err(Error::new(argument.span(), problem));
             }
         }

@@ -31,6 +31,7 @@ use quote::ToTokens;
 /// | `message` | a polite default | Text of the rejection. |
 /// | `on_outage` | `local` | While Redis is out of reach: `local`, `allow` or `deny`. |
 /// | `shadow` | off | Count and report, never reject. |
+/// | `lease` | off | Fixed window only: reserve up to this many calls from Redis at once. |
 /// | `plain` | off | Not a handler: keep the signature, and return `Err(Rejected.into())`. |
 /// | `crate` | `::ratelimit_runtime` | Path of the runtime, when the dependency is renamed. |
 ///

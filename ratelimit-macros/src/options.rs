@@ -31,6 +31,7 @@ pub(crate) struct Options {
     pub(crate) message: Option<Value<String>>,
     pub(crate) on_outage: Option<Ident>,
     pub(crate) shadow: bool,
+    pub(crate) lease: Option<Value<u64>>,
     pub(crate) plain: bool,
     pub(crate) runtime: Option<Path>,
 }
@@ -62,6 +63,7 @@ const READERS: &[(&str, Reader)] = readers! {
     "message" => message = values::text,
     "on_outage" => on_outage = |name, input| values::choice(name, input, &["local", "allow", "deny"]),
     "shadow" => shadow = values::flag,
+    "lease" => lease = |name, input| values::count(name, input, 1),
     "plain" => plain = values::flag,
     "crate" => runtime = values::path,
 };
@@ -87,7 +89,7 @@ impl Options {
 
     /// The expressions that are evaluated once.
     pub(crate) fn once(&self) -> impl Iterator<Item = &Expr> {
-        [self.service.as_ref(), self.name.as_ref(), Value::computed(&self.wait)].into_iter().flatten()
+        [self.service.as_ref(), self.name.as_ref(), Value::computed(&self.wait), Value::computed(&self.lease)].into_iter().flatten()
     }
 
     fn read(input: ParseStream<'_>) -> Result<Self> {
@@ -120,6 +122,12 @@ impl Options {
             "Concurrency" if self.wait.is_some() => ("wait", "`concurrency` cannot tell how long to `wait`: remove it"),
             "Concurrency" if self.refund_on.is_some() => {
                 ("refund_on", "a `concurrency` slot is always given back: remove `refund_on`")
+            }
+            name if self.lease.is_some() && !matches!(name, "" | "FixedWindow") => {
+                ("lease", "only `fixed_window` has a `lease`: remove it, or the `algorithm`")
+            }
+            _ if self.lease.is_some() && self.refund_on.is_some() => {
+                ("lease", "a call spent from a `lease` cannot be refunded: remove it, or `refund_on`")
             }
             _ => return Ok(()),
         };

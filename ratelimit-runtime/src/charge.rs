@@ -93,6 +93,9 @@ impl<'a> Charge<'a> {
     #[inline]
     pub fn validate(&self) -> Result<(), &'static str> {
         self.quota.validate()?;
+        if self.limit.0.lease > 0 && (self.quota.algorithm != Algorithm::FixedWindow || self.limit.0.refund_on.is_some()) {
+            return Err("`lease` needs `fixed_window`, and does not go with `refund_on`");
+        }
         if self.quota.algorithm == Algorithm::Concurrency {
             if !self.limit.0.wait.is_zero() {
                 return Err("`wait` does not go with `concurrency`");

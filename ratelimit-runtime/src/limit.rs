@@ -42,6 +42,8 @@ pub(crate) struct Spec {
     pub(crate) refund_on: Option<RefundOn>,
     pub(crate) wait: Duration,
     pub(crate) shadow: bool,
+    /// Zero for none.
+    pub(crate) lease: u64,
     /// Stands for the service, name, algorithm and sources.
     pub(crate) fingerprint: u128,
     pub(crate) labels: telemetry::Labels,
@@ -62,6 +64,7 @@ impl Limit {
             refund_on: None,
             wait: Duration::ZERO,
             shadow: false,
+            lease: 0,
             fingerprint: 0,
             labels: telemetry::Labels::default(),
             redis_ending: OnceLock::new(),
@@ -128,6 +131,14 @@ impl Limit {
     /// Counts and reports, but never rejects.
     pub fn shadow(self, shadow: bool) -> Self {
         self.with(|spec| spec.shadow = shadow)
+    }
+
+    /// Lets a busy process reserve up to this many calls from Redis at once. Fixed window only.
+    ///
+    /// No more than the limit ever pass. It has no effect on a call that several limits decide
+    /// together, and a call spent from a lease cannot be refunded.
+    pub fn lease(self, calls: u64) -> Self {
+        self.with(|spec| spec.lease = calls)
     }
 
     /// The limit's name.

@@ -2,6 +2,7 @@
 
 mod counting;
 mod faults;
+mod lease;
 mod load;
 mod outage;
 mod topologies;

@@ -45,14 +45,10 @@ impl Limiter {
         let now = self.0.clock.now();
         let result = match &self.0.store {
             #[cfg(feature = "redis")]
-            super::Store::Redis(redis) => {
-                redis.recall(charges, now, decision);
-                if decision.denial.is_some() {
-                    return Ok(());
-                }
-                let undecided = redis.decide(charges, now, decision).await;
-                if undecided.is_empty() { Ok(()) } else { self.fall_back(undecided, decision) }
-            }
+            super::Store::Redis(shared) => match self.decide_without_redis(shared, charges, now, decision) {
+                Some(reservation) => self.ask_redis(shared, charges, reservation, now, decision).await,
+                None => Ok(()),
+            },
             _ => {
                 self.0.local.decide(charges, now, decision);
                 Ok(())

@@ -3,21 +3,23 @@
 pub(crate) mod current;
 mod decide;
 #[cfg(feature = "redis")]
-mod outage;
+mod lease;
+#[cfg(feature = "redis")]
+mod shared;
 mod wait;
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
-#[cfg(feature = "redis")]
-use crate::store::redis::{self, RedisStore};
 use crate::{
     Algorithm, Charge, Config, ConfigError, Permit, Rejected, Usage, background,
     clock::Clock,
     config::REDIS_URL,
     store::{Receipt, memory::MemoryStore},
 };
+#[cfg(feature = "redis")]
+use shared::Shared;
 use wait::Lines;
 
 /// Each shard is swept of expired keys once in `SWEEP_PARTS` intervals.
@@ -56,7 +58,7 @@ pub(crate) struct Inner {
 enum Store {
     Memory,
     #[cfg(feature = "redis")]
-    Redis(RedisStore),
+    Redis(Shared),
     /// The environment could not be understood, so every call is rejected.
     Broken(ConfigError),
 }
@@ -94,17 +96,13 @@ impl Limiter {
     pub(crate) fn build(config: Config, clock: Clock, lua_clock: Option<&str>) -> Result<Self, ConfigError> {
         let config = config.validated()?;
         background::start().map_err(|error| ConfigError::new("cannot start the limiter's thread", error))?;
-        let max_denials = if config.redis_url.is_some() && lua_clock.is_none() { config.max_keys / 8 } else { 0 };
-        let local = Arc::new(MemoryStore::new(config.max_keys - max_denials));
+        // With Redis, remembered denials and leases each get a part of the cap.
+        let part = if config.redis_url.is_some() && lua_clock.is_none() { config.max_keys / 16 } else { 0 };
+        let local = Arc::new(MemoryStore::new(config.max_keys - 2 * part));
         let store = match &config.redis_url {
             None => Ok(Store::Memory),
             #[cfg(feature = "redis")]
-            Some(url) => redis::Address::parse(url).and_then(|address| {
-                let (timeout, prefix) = (config.redis_timeout, &config.prefix);
-                let settings =
-                    redis::Settings { address, timeout, prefix, max_denials, prelude: lua_clock.unwrap_or_default() };
-                RedisStore::new(settings, local.clone(), clock.clone()).map(Store::Redis)
-            }),
+            Some(url) => Shared::new(url, &config, part, lua_clock, local.clone(), clock.clone()).map(Store::Redis),
             #[cfg(not(feature = "redis"))]
             Some(_) => Err("ratelimit-runtime was built without its `redis` feature"),
         };
@@ -116,8 +114,8 @@ impl Limiter {
             part = (part + 1) % SWEEP_PARTS;
             inner.local.sweep(part, SWEEP_PARTS, inner.clock.now());
             #[cfg(feature = "redis")]
-            if let Store::Redis(redis) = &inner.store {
-                redis.sweep(part, SWEEP_PARTS, inner.clock.now());
+            if let Store::Redis(shared) = &inner.store {
+                shared.sweep(part, SWEEP_PARTS, inner.clock.now());
             }
         });
         Ok(Self(inner))
@@ -150,7 +148,7 @@ impl Limiter {
     pub async fn peek(&self, charge: Charge<'_>) -> Result<Usage, Rejected> {
         self.validate(&charge)?;
         #[cfg(feature = "redis")]
-        if let Store::Redis(redis) = &self.0.store {
+        if let Store::Redis(Shared { redis, .. }) = &self.0.store {
             let limit = charge.limit;
             return redis.peek(charge).await.map_err(|fault| fault.rejection(limit));
         }
@@ -163,7 +161,8 @@ impl Limiter {
         if charge.quota.algorithm != Algorithm::Concurrency {
             let id = self.0.local.id(&charge);
             #[cfg(feature = "redis")]
-            if let Store::Redis(redis) = &self.0.store {
+            if let Store::Redis(Shared { redis, leases }) = &self.0.store {
+                leases.forget(id);
                 redis.reset(&charge, id).await.map_err(|fault| fault.rejection(charge.limit))?;
             }
             self.0.local.reset(id);
@@ -176,7 +175,7 @@ impl Limiter {
         match &self.0.store {
             Store::Memory => Health::InProcess,
             #[cfg(feature = "redis")]
-            Store::Redis(redis) => redis.health(),
+            Store::Redis(Shared { redis, .. }) => redis.health(),
             Store::Broken(error) => Health::Misconfigured(error.to_string()),
         }
     }
@@ -184,7 +183,7 @@ impl Limiter {
     /// Waits for the first connection to Redis, and fails if that did. Call it at start-up.
     pub async fn ready(&self) -> Result<(), ConfigError> {
         #[cfg(feature = "redis")]
-        if let Store::Redis(redis) = &self.0.store {
+        if let Store::Redis(Shared { redis, .. }) = &self.0.store {
             redis.started().await;
         }
         match self.health() {
@@ -200,7 +199,7 @@ impl Limiter {
 
     pub(crate) fn refund(&self, receipt: Receipt) {
         #[cfg(feature = "redis")]
-        if let (Store::Redis(redis), Some(_)) = (&self.0.store, &receipt.redis_key) {
+        if let (Store::Redis(Shared { redis, .. }), Some(_)) = (&self.0.store, &receipt.redis_key) {
             return redis.refund(receipt);
         }
         self.0.local.refund(&receipt, self.0.clock.now());

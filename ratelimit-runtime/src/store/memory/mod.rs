@@ -2,7 +2,7 @@
 
 mod id;
 mod record;
-pub(super) mod table;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 

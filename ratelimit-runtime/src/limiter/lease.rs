@@ -1,0 +1,130 @@
+//! Calls reserved from Redis ahead of time, for hot keys.
+//!
+//! A lease is an ordinary charge, paid before it is spent, so it can only let fewer calls through.
+
+use crate::{
+    Charge, Usage,
+    algorithm::Quota,
+    clock::Micros,
+    store::{
+        Decision,
+        memory::{
+            CounterId,
+            table::{Entry, Table},
+        },
+        redis::{Fault, RedisStore},
+    },
+};
+
+/// A reservation is as large as the demand of this long.
+const DEMAND_SPAN: Micros = 50_000;
+/// Less demand than this is a trickle, and reserves nothing.
+const MIN_RESERVATION: u64 = 8;
+/// A reservation takes this part of what is left at most, so that other processes get their share.
+const SHARE: u64 = 16;
+/// Redis reports the end of a window in whole milliseconds.
+const ROUNDING: Micros = 1000;
+
+pub(super) struct Leases(Table<Lease>);
+
+struct Lease {
+    id: CounterId,
+    quota: Quota,
+    unspent: u64,
+    /// The end of the window that `unspent` and `left_in_redis` belong to, at the earliest.
+    ends: Micros,
+    left_in_redis: u64,
+    demand: u64,
+    demand_since: Micros,
+    /// Until then a reservation is under way, and other calls go the exact way.
+    reserving_until: Micros,
+}
+
+impl Entry for Lease {
+    fn id(&self) -> CounterId {
+        self.id
+    }
+
+    fn worth(&self, now: Micros) -> Option<f32> {
+        (now < self.ends.max(self.demand_since + DEMAND_SPAN)).then_some(if self.unspent > 0 { 0.5 } else { 0.0 })
+    }
+}
+
+pub(super) enum Plan {
+    Spent(Usage),
+    /// Reserve this many calls, this one included.
+    Reserve(u64),
+    Exact,
+}
+
+impl Leases {
+    pub(super) fn new(max_keys: usize) -> Self {
+        Self(Table::new(max_keys))
+    }
+
+    #[inline]
+    pub(super) fn plan(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Plan {
+        let (quota, cost) = (charge.quota, charge.cost);
+        let mut shard = self.0.lock(id);
+        let Some(lease) = shard.get(id).filter(|lease| lease.quota == quota) else {
+            let fresh = Lease { id, quota, unspent: 0, ends: 0, left_in_redis: 0, demand: 0, demand_since: now, reserving_until: 0 };
+            shard.put(fresh, now);
+            return Plan::Exact;
+        };
+        if now >= lease.demand_since + DEMAND_SPAN {
+            (lease.demand, lease.demand_since) = (0, now);
+        }
+        lease.demand = lease.demand.saturating_add(cost);
+        if now >= lease.ends {
+            (lease.unspent, lease.left_in_redis) = (0, quota.capacity());
+        } else if cost <= lease.unspent {
+            lease.unspent -= cost;
+            let remaining = lease.left_in_redis + lease.unspent;
+            return Plan::Spent(Usage { limit: quota.capacity(), remaining, reset: lease.ends - now });
+        }
+
+        let size = charge.limit.0.lease.min(lease.demand).min(lease.left_in_redis / SHARE);
+        if size < MIN_RESERVATION.min(charge.limit.0.lease) || size <= cost || now < lease.reserving_until {
+            return Plan::Exact;
+        }
+        lease.reserving_until = now + DEMAND_SPAN;
+        Plan::Reserve(size - size % cost.max(1))
+    }
+
+    /// Asks Redis for `size` calls, and if it grants them, passes `charge` as the first.
+    pub(super) async fn reserve(
+        &self,
+        redis: &RedisStore,
+        id: CounterId,
+        charge: &Charge<'_>,
+        size: u64,
+        sent: Micros,
+        decision: &mut Decision,
+    ) -> Result<bool, Fault> {
+        let (reservation, mut granted) = ([charge.clone().cost(size)], Decision::default());
+        if let Some((_, fault)) = redis.decide(&reservation, sent, &mut granted).await.pop() {
+            return Err(fault);
+        }
+        let usage = granted.usage.or(granted.denial.and_then(|denial| denial.rejected.usage()));
+        let Some(usage) = usage else { return Ok(false) };
+        let extra = if granted.receipts.is_empty() { 0 } else { size - charge.cost };
+        if let Some(lease) = self.0.lock(id).get(id).filter(|lease| lease.quota == charge.quota) {
+            // What an earlier reservation left may belong to an earlier window, so it is not added.
+            (lease.unspent, lease.left_in_redis, lease.reserving_until) = (extra, usage.remaining, 0);
+            lease.ends = (sent + usage.reset).saturating_sub(ROUNDING);
+        }
+        let Some(mut receipt) = granted.receipts.pop() else { return Ok(false) };
+        receipt.cost = charge.cost;
+        decision.usage = Some(Usage { remaining: usage.remaining + extra, ..usage });
+        decision.receipts.push(receipt);
+        Ok(true)
+    }
+
+    pub(super) fn forget(&self, id: CounterId) {
+        self.0.lock(id).remove(id);
+    }
+
+    pub(super) fn sweep(&self, part: usize, parts: usize, now: Micros) {
+        self.0.sweep(part, parts, now);
+    }
+}
