@@ -82,7 +82,8 @@ pub async fn extensible(work: Work<'_>) -> impl AsyncFn(usize) -> bool + Clone +
 }
 
 pub async fn limitation(work: Work<'_>) -> impl AsyncFn(usize) -> bool + Clone + use<> {
-    let limiter = actix_limitation::Limiter::builder(work.url).limit(work.quota as usize).period(PERIOD).build().unwrap();
+    let limiter =
+        actix_limitation::Limiter::builder(work.url).limit(work.quota as usize).period(PERIOD).build().unwrap();
     let keys = work.keys;
     async move |key: usize| limiter.count(&keys[key]).await.is_ok()
 }
@@ -94,14 +95,18 @@ fn trypema_work(work: Work<'_>) -> (Rc<[RedisKey]>, RateLimit) {
 
 pub async fn trypema(work: Work<'_>) -> impl AsyncFn(usize) -> bool + Clone + use<> {
     let builder = trypema::redis::RedisRateLimiterProvider::builder(manager(work.url).await);
-    let (provider, (keys, rate)) = (builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap(), trypema_work(work));
-    async move |key: usize| matches!(provider.absolute().inc(&keys[key], &rate, 1).await.unwrap(), RateLimitDecision::Allowed)
+    let (provider, (keys, rate)) =
+        (builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap(), trypema_work(work));
+    async move |key: usize| {
+        matches!(provider.absolute().inc(&keys[key], &rate, 1).await.unwrap(), RateLimitDecision::Allowed)
+    }
 }
 
 /// With its synchronous fast path.
 pub async fn trypema_hybrid(work: Work<'_>) -> impl AsyncFn(usize) -> bool + Clone + use<> {
     let builder = trypema::hybrid::HybridRateLimiterProvider::builder(manager(work.url).await);
-    let (provider, (keys, rate)) = (builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap(), trypema_work(work));
+    let (provider, (keys, rate)) =
+        (builder.window_size(WindowSize::minutes_or_panic(1)).build().unwrap(), trypema_work(work));
     async move |key: usize| {
         let decision = match provider.absolute().try_inc(keys[key].as_key_ref(), 1).unwrap() {
             Some(decision) => decision,

@@ -75,12 +75,16 @@ fn strike(redis: &mut Redis, limiter: &Limiter, fault: Step, cure: Step) -> Dura
 
 pub fn run() {
     pin(std::process::id(), "0,1");
-    println!("\n| Redis is, five times | longest wait | breaker open: p99.9 | longest | slowest recovery |\n|---|--:|--:|--:|--:|");
+    println!(
+        "\n| Redis is, five times | longest wait | breaker open: p99.9 | longest | slowest recovery |\n|---|--:|--:|--:|--:|"
+    );
     for (name, fault, cure) in FAULTS {
         let mut redis = Redis::start();
         let (limiter, mut recovery) = (limiter(&redis.url()), Duration::ZERO);
         runtime().block_on(limiter.ready()).unwrap();
-        let mut waits = under_load(&limiter, true, || recovery = (0..5).map(|_| strike(&mut redis, &limiter, fault, cure)).max().unwrap());
+        let mut waits = under_load(&limiter, true, || {
+            recovery = (0..5).map(|_| strike(&mut redis, &limiter, fault, cure)).max().unwrap()
+        });
         waits.breaker_open.sort_unstable();
         let open = |per_mille: usize| waits.breaker_open[(waits.breaker_open.len() - 1) * per_mille / 1000];
         println!("| {name} | {:.1?} | {:.1?} | {:.1?} | {recovery:.0?} |", waits.longest, open(999), open(1000));

@@ -69,7 +69,11 @@ pub fn serve(kind: &str, port: u16) {
         let backend = extensible_backend(&env::var("RATELIMIT_REDIS_URL").unwrap()).await;
         let app = move || {
             let input = |request: &ServiceRequest| {
-                std::future::ready(Ok(SimpleInput { interval: PERIOD, max_requests: QUOTA, key: request.query_string().into() }))
+                std::future::ready(Ok(SimpleInput {
+                    interval: PERIOD,
+                    max_requests: QUOTA,
+                    key: request.query_string().into(),
+                }))
             };
             let middleware = RateLimiter::<_, SimpleOutput, _>::builder(backend.clone(), input).add_headers().build();
             App::new().wrap(middleware).route("/middleware", web::to(unlimited))
@@ -94,11 +98,21 @@ pub fn run() {
     for kind in ["actix", "axum"] {
         let (_server, port) = start(kind, None);
         let paths = [("attribute", "/attribute"), ("no limit", "/none"), ("middleware", "/middleware")];
-        compare(&format!("{kind}, counters in the process"), paths.map(|(name, path)| contender(name, port, path, 10_000, None)).into());
+        compare(
+            &format!("{kind}, counters in the process"),
+            paths.map(|(name, path)| contender(name, port, path, 10_000, None)).into(),
+        );
     }
     let redis = Redis::start();
     pin(redis.process.id(), "1");
     let [(_ours, ours), (_peer, peer)] = ["actix", "extensible"].map(|kind| start(kind, Some(&redis)));
-    let servers = [("attribute", ours, "/attribute"), ("actix-extensible-rate-limit", peer, "/middleware"), ("middleware", ours, "/middleware")];
-    compare("actix, counters in Redis", servers.map(|(name, port, path)| contender(name, port, path, 10_000, Some(&redis))).into());
+    let servers = [
+        ("attribute", ours, "/attribute"),
+        ("actix-extensible-rate-limit", peer, "/middleware"),
+        ("middleware", ours, "/middleware"),
+    ];
+    compare(
+        "actix, counters in Redis",
+        servers.map(|(name, port, path)| contender(name, port, path, 10_000, Some(&redis))).into(),
+    );
 }

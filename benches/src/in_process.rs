@@ -18,7 +18,12 @@ use crate::{
 
 const QUOTA: u32 = 1_000_000_000;
 
-fn contender<'a, C: Fn(usize) -> bool + Sync>(name: &'a str, threads: u64, keys: usize, build: impl Fn() -> C + 'a) -> Contender<'a> {
+fn contender<'a, C: Fn(usize) -> bool + Sync>(
+    name: &'a str,
+    threads: u64,
+    keys: usize,
+    build: impl Fn() -> C + 'a,
+) -> Contender<'a> {
     let round = move || {
         let call = build();
         (0..keys).for_each(|key| _ = call(key));
@@ -37,7 +42,11 @@ fn contender<'a, C: Fn(usize) -> bool + Sync>(name: &'a str, threads: u64, keys:
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
         let (calls, passed) = counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-        Sample { per_second: calls / start.elapsed().as_secs_f64(), passed_percent: 100.0 * passed / calls, ..Sample::default() }
+        Sample {
+            per_second: calls / start.elapsed().as_secs_f64(),
+            passed_percent: 100.0 * passed / calls,
+            ..Sample::default()
+        }
     };
     (name, Box::new(round))
 }
@@ -61,7 +70,8 @@ pub fn run() {
         let keys = keys(count);
         for threads in [1, 2] {
             let governor = contender("governor", threads, count, || {
-                let limiter = governor::RateLimiter::keyed(governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap()));
+                let limiter =
+                    governor::RateLimiter::keyed(governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap()));
                 move |key: usize| limiter.check_key(&keys[key]).is_ok()
             });
             let contenders = vec![ours("repeat-limit", threads, keys, Algorithm::FixedWindow), governor];

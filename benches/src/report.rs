@@ -36,10 +36,13 @@ pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<f64> {
     let rounds: Vec<Vec<Sample>> = (0..count).map(|_| contenders.iter_mut().map(|(_, run)| run()).collect()).collect();
     let ratio = |index: usize| median(rounds.iter().map(|round| round[0].per_second / round[index].per_second));
 
-    println!("\n## {title}\n\n| | per second | first row is | p99, µs | Redis CPU, µs | passed |\n|---|--:|--:|--:|--:|--:|");
+    println!(
+        "\n## {title}\n\n| | per second | first row is | p99, µs | Redis CPU, µs | passed |\n|---|--:|--:|--:|--:|--:|"
+    );
     for (index, (name, _)) in contenders.iter().enumerate() {
         let column = |field: fn(&Sample) -> Option<f64>, digits: usize| {
-            median(rounds.iter().filter_map(|round| field(&round[index]))).map_or(String::new(), |value| format!("{value:.digits$}"))
+            median(rounds.iter().filter_map(|round| field(&round[index])))
+                .map_or(String::new(), |value| format!("{value:.digits$}"))
         };
         println!(
             "| {name} | {}k | {:.2}x | {} | {} | {}% |",

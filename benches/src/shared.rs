@@ -46,7 +46,8 @@ pub fn fixed_window() {
     compare("One hot key", vec![exact(hot), script(hot), peer(hot)]);
     let over = setting(100, 10);
     compare("100 keys over their limit", vec![exact(over), script(over), peer(over), hybrid(over)]);
-    let leased = contender("repeat-limit, lease = 100000", hot, async |work| ours(work, limit(work.quota).lease(100_000)).await);
+    let leased =
+        contender("repeat-limit, lease = 100000", hot, async |work| ours(work, limit(work.quota).lease(100_000)).await);
     compare("One hot key with a lease", vec![leased, hybrid(hot)]);
 
     if is_chosen("exactness") {
@@ -90,7 +91,9 @@ pub fn algorithms() {
         // A slow refill keeps a bucket's key alive between calls, as in real use.
         let quota = if count == 1 { UNREACHED } else { 100 };
         let setting = (slice::from_ref(&redis), CALLERS, Work { url, keys: keys(count), quota });
-        let with = |name, algorithm| contender(name, setting, async move |work| ours(work, limit(work.quota).algorithm(algorithm)).await);
+        let with = |name, algorithm| {
+            contender(name, setting, async move |work| ours(work, limit(work.quota).algorithm(algorithm)).await)
+        };
         let attribute = async |work: Work<'_>| {
             let keys = work.keys;
             async move |key: usize| annotated(&keys[key]).await.is_ok()
@@ -112,11 +115,14 @@ pub fn algorithms() {
 
     if is_chosen("size") {
         println!("\n## Bytes in Redis for each of 100,000 keys\n");
-        for algorithm in [Algorithm::FixedWindow, Algorithm::SlidingWindow, Algorithm::TokenBucket, Algorithm::Concurrency] {
+        for algorithm in
+            [Algorithm::FixedWindow, Algorithm::SlidingWindow, Algorithm::TokenBucket, Algorithm::Concurrency]
+        {
             redis.run::<()>("FLUSHALL");
             let used = || redis.info("used_memory").parse::<u64>().unwrap();
             let (before, limiter) = (used(), limiter(url));
-            let limit = ratelimit_runtime::Limit::new("app::orders").lock_time(10 * PERIOD).lock_num(1).algorithm(algorithm);
+            let limit =
+                ratelimit_runtime::Limit::new("app::orders").lock_time(10 * PERIOD).lock_num(1).algorithm(algorithm);
             let runtime = runtime();
             let _permits: Vec<_> = (0..100_000).map(|key| runtime.block_on(limiter.check(limit.key(key)))).collect();
             println!("- {algorithm:?}: {}", (used() - before) / 100_000);
@@ -131,7 +137,10 @@ pub fn lone_caller() {
     for (title, url) in [("A lone caller", redis.url()), ("A lone caller, 1 ms away", relay.url())] {
         let setting = (slice::from_ref(&redis), 1, Work { url: &url, keys: keys(1000), quota: UNREACHED });
         let script = contender("hand-written script", setting, async |work| by_hand(work, WINDOW_SCRIPT).await);
-        compare(title, vec![script, contender("repeat-limit", setting, async |work| ours(work, limit(work.quota)).await)]);
+        compare(
+            title,
+            vec![script, contender("repeat-limit", setting, async |work| ours(work, limit(work.quota)).await)],
+        );
     }
 }
 
@@ -140,5 +149,8 @@ pub fn cluster() {
     cluster.nodes.iter().for_each(|node| pin(node.process.id(), "1"));
     pin(std::process::id(), "0");
     let setting = (&cluster.nodes[..], CALLERS, Work { url: &cluster.url, keys: keys(100_000), quota: UNREACHED });
-    compare("Three shards on one core, 100,000 keys", vec![contender("repeat-limit", setting, async |work| ours(work, limit(work.quota)).await)]);
+    compare(
+        "Three shards on one core, 100,000 keys",
+        vec![contender("repeat-limit", setting, async |work| ours(work, limit(work.quota)).await)],
+    );
 }

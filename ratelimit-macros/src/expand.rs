@@ -149,7 +149,8 @@ impl Expansion<'_> {
             .or_else(|| Some(self.period(Value::computed(&limit.wait)?)))
             .into_iter();
         let (lock_num, burst) = (Value::literal(&limit.lock_num).into_iter(), Value::literal(&limit.burst).into_iter());
-        let lease = Value::literal(&limit.lease).map(ToTokens::to_token_stream).into_iter().chain(self.count(&limit.lease));
+        let lease =
+            Value::literal(&limit.lease).map(ToTokens::to_token_stream).into_iter().chain(self.count(&limit.lease));
         let (message, shadow) = (Value::literal(&limit.message).into_iter(), limit.shadow);
         hygienic! {
             #runtime::Limit::new(#name) #(.service(#service))* #(.by(#by))*

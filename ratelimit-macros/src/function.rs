@@ -66,8 +66,7 @@ impl<'a> Limited<'a> {
                 return Err(limit.error("by", "a `plain` function has no request to read `by` from: use `key`"));
             }
             if let Some(argument) = limit.once().find_map(|expression| self.uses(expression).argument) {
-                let problem =
-                    "`service`, `name`, `wait` and `lease` are the same for every call: to count by an argument, use `key`";
+                let problem = "`service`, `name`, `wait` and `lease` are the same for every call: to count by an argument, use `key`";
                 return Err(Error::new(argument.span(), problem));
             }
         }

@@ -89,7 +89,9 @@ impl Options {
 
     /// The expressions that are evaluated once.
     pub(crate) fn once(&self) -> impl Iterator<Item = &Expr> {
-        [self.service.as_ref(), self.name.as_ref(), Value::computed(&self.wait), Value::computed(&self.lease)].into_iter().flatten()
+        [self.service.as_ref(), self.name.as_ref(), Value::computed(&self.wait), Value::computed(&self.lease)]
+            .into_iter()
+            .flatten()
     }
 
     fn read(input: ParseStream<'_>) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! One call's claim on one counter.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use crate::{
     Key, Limit, Limiter, Permit, Rejected, Usage,
@@ -31,7 +31,8 @@ pub struct Charge<'a> {
     pub(crate) quota: Quota,
     pub(crate) cost: u64,
     pub(crate) shadow: bool,
-    pub(crate) message: Option<Cow<'static, str>>,
+    #[expect(clippy::box_collection, reason = "it is rare, and a charge must be small to move")]
+    pub(crate) message: Option<Box<String>>,
 }
 
 impl<'a> Charge<'a> {
@@ -64,13 +65,13 @@ impl<'a> Charge<'a> {
     /// Replaces the capacity of the limit's bucket.
     #[inline]
     pub fn burst(mut self, calls: u64) -> Self {
-        self.quota.burst = Some(calls);
+        self.quota.set_burst(calls);
         self
     }
 
     /// Replaces the text of a denial.
-    pub fn message(mut self, message: impl Into<Cow<'static, str>>) -> Self {
-        self.message = Some(message.into());
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        self.message = Some(Box::new(message.into()));
         self
     }
 
@@ -93,7 +94,9 @@ impl<'a> Charge<'a> {
     #[inline]
     pub fn validate(&self) -> Result<(), &'static str> {
         self.quota.validate()?;
-        if self.limit.0.lease > 0 && (self.quota.algorithm != Algorithm::FixedWindow || self.limit.0.refund_on.is_some()) {
+        if self.limit.0.lease > 0
+            && (self.quota.algorithm != Algorithm::FixedWindow || self.limit.0.refund_on.is_some())
+        {
             return Err("`lease` needs `fixed_window`, and does not go with `refund_on`");
         }
         if self.quota.algorithm == Algorithm::Concurrency {
@@ -105,11 +108,5 @@ impl<'a> Charge<'a> {
             }
         }
         Ok(())
-    }
-
-    pub(crate) fn shares_counter_with(&self, other: &Self) -> bool {
-        self.limit.0.fingerprint == other.limit.0.fingerprint
-            && self.quota.period == other.quota.period
-            && self.key == other.key
     }
 }

@@ -33,7 +33,7 @@ impl Clock {
         watch::Sender::new(START)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> Micros {
         match self {
             Self::System { source, origin } => START + source.delta_as_nanos(*origin, source.raw()) / 1000,

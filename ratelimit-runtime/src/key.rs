@@ -10,9 +10,15 @@ use std::{
 
 use smallvec::SmallVec;
 
+use crate::store::memory::KeyHash;
+
 /// Who is counted: a sequence of [`KeyPart`]s. It may hold secrets, so `Debug` does not show it.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Key(SmallVec<[u8; 48]>);
+pub struct Key {
+    bytes: SmallVec<[u8; 32]>,
+    /// Made as the parts come, which is faster than reading them back.
+    hash: KeyHash,
+}
 
 /// What a part is. Each is stored as its kind, its length and its bytes, so that no two sequences
 /// of parts have one spelling.
@@ -29,15 +35,15 @@ pub(crate) enum Kind {
 const LONG: u8 = u8::MAX;
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, kind: Kind, bytes: &[u8]) {
+        self.hash.add(kind as u8, bytes);
         let length = u8::try_from(bytes.len()).unwrap_or(LONG);
-        self.0.push(kind as u8);
-        self.0.push(length);
+        self.bytes.extend_from_slice(&[kind as u8, length]);
         if length == LONG {
-            self.0.extend_from_slice(&(bytes.len() as u64).to_le_bytes());
+            self.bytes.extend_from_slice(&(bytes.len() as u64).to_le_bytes());
         }
-        self.0.extend_from_slice(bytes);
+        self.bytes.extend_from_slice(bytes);
     }
 
     /// Every spelling of one caller's address gives the same bytes.
@@ -51,11 +57,15 @@ impl Key {
 
     #[inline]
     pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 
-    /// Each part's kind, as a `u8`, and bytes.
-    fn parts(&self) -> impl Iterator<Item = (u8, &[u8])> {
+    #[inline]
+    pub(crate) fn hash(&self) -> KeyHash {
+        self.hash
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (Kind, &[u8])> {
         let mut unread = self.as_bytes();
         std::iter::from_fn(move || {
             let (&[kind, length], mut rest) = unread.split_first_chunk()?;
@@ -66,7 +76,7 @@ impl Key {
             }
             let (bytes, rest) = rest.split_at_checked(length)?;
             unread = rest;
-            Some((kind, bytes))
+            Some((*[Kind::Text, Kind::Address, Kind::Missing].get(usize::from(kind))?, bytes))
         })
     }
 
@@ -79,11 +89,11 @@ impl Key {
             if index > 0 {
                 out.push(',');
             }
-            if kind == Kind::Text as u8 {
+            if kind == Kind::Text {
                 URL_SAFE_NO_PAD.encode_string(crate::limit::digest(bytes), out);
                 continue;
             }
-            if kind == Kind::Missing as u8 {
+            if kind == Kind::Missing {
                 out.push('~');
             }
             // Writing to a `String` cannot fail.
@@ -138,7 +148,7 @@ pub trait KeyPart {
 
 impl KeyPart for Key {
     fn append_to(&self, key: &mut Key) {
-        key.0.extend_from_slice(&self.0);
+        self.parts().for_each(|(kind, bytes)| key.push(kind, bytes));
     }
 }
 

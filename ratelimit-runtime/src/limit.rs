@@ -105,7 +105,7 @@ impl Limit {
 
     /// The capacity of a bucket; `lock_num` unless set.
     pub fn burst(self, calls: u64) -> Self {
-        self.with(|spec| spec.quota.burst = Some(calls))
+        self.with(|spec| spec.quota.set_burst(calls))
     }
 
     /// The text of a denial.
@@ -152,7 +152,7 @@ impl Limit {
     }
 
     /// One call by the caller `key`.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, key: impl KeyPart) -> Charge<'_> {
         let mut charge = self.charge();
         key.append_to(&mut charge.key);

@@ -78,7 +78,6 @@ impl Permit<'_> {
         Permit { limiter, usage: self.usage, receipts: std::mem::take(&mut self.receipts) }
     }
 
-    #[inline]
     pub(crate) fn give_back(&mut self, which: impl Fn(&Receipt) -> bool) {
         while let Some(index) = self.receipts.iter().position(&which) {
             self.limiter.refund(self.receipts.swap_remove(index));
@@ -89,7 +88,9 @@ impl Permit<'_> {
 impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.give_back(Receipt::is_slot);
+        if self.holds_slot() {
+            self.give_back(Receipt::is_slot);
+        }
     }
 }
 

@@ -48,7 +48,7 @@ const TRY_AGAIN: Room = Room::After(1_000_000);
 impl Rejected {
     #[inline]
     pub(crate) fn over_limit(charge: &Charge<'_>, usage: Usage, room: Room) -> Self {
-        let (limit, text) = (charge.limit.clone(), charge.message.clone());
+        let (limit, text) = (charge.limit.clone(), charge.message.as_deref().map(|text| text.clone().into()));
         Self { reason: Reason::OverLimit, limit, usage: Some(usage), room, text }
     }
 

@@ -84,7 +84,7 @@ async fn a_damaged_key_is_replaced_and_harms_no_other_call() {
     let redis = Redis::start();
     let limiter = limiter(&redis.url());
     let garbage = ["RPUSH {} x", "SET {} nonsense", "SET {} -500", "SET {} 9223372036854775807", "SET {} 1.5"];
-    let not_numbers = [40, 96].map(|length| format!("SET {{}} {}", "z".repeat(length)));
+    let not_numbers = [44, 100].map(|length| format!("SET {{}} {}", "z".repeat(length)));
     for (algorithm, stacked) in ALGORITHMS.into_iter().flat_map(|algorithm| [(algorithm, false), (algorithm, true)]) {
         for damage in garbage.into_iter().chain(not_numbers.iter().map(String::as_str)) {
             redis.run::<()>("FLUSHALL");

@@ -16,7 +16,8 @@ async fn passes_in_a_row(limiter: &Limiter, limit: &Limit, calls: usize) -> usiz
 async fn four_busy_processes_pass_the_limit_and_no_more_with_few_round_trips() {
     let redis = Redis::start();
     let (limiters, limit) = ([(); 4].map(|()| limiter(&redis.url())), hourly("hot", 20_000).lease(500));
-    let passed: usize = join_all(limiters.iter().map(|limiter| passes_in_a_row(limiter, &limit, 21_000))).await.iter().sum();
+    let passed: usize =
+        join_all(limiters.iter().map(|limiter| passes_in_a_row(limiter, &limit, 21_000))).await.iter().sum();
     assert!((19_800..=20_000).contains(&passed), "{passed} passed");
     assert!(redis.script_calls() < 5000, "{} script calls", redis.script_calls());
 }

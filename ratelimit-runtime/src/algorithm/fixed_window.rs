@@ -17,7 +17,7 @@ impl FixedWindow {
 
     /// A window whose calls were all refunded was never opened.
     #[inline]
-    pub(super) fn aged(self, now: Micros) -> Option<Self> {
+    pub(crate) fn aged(self, now: Micros) -> Option<Self> {
         (now < self.ends && self.used > 0).then_some(self)
     }
 

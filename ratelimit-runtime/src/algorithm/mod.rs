@@ -47,7 +47,7 @@ pub(crate) type Stamp = u64;
 
 impl Counter {
     /// The counter as it stands at `now`, given what was stored. Every other method expects this.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn current(stored: Option<Self>, quota: &Quota, now: Micros) -> Self {
         match stored.and_then(|counter| counter.aged(now)) {
             Some(Self::Bucket(bucket)) => Self::Bucket(bucket.with_rate(quota)),
@@ -62,7 +62,7 @@ impl Counter {
     }
 
     /// Lets time pass. `None` means that nothing is left to remember.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn aged(self, now: Micros) -> Option<Self> {
         match self {
             Self::Fixed(window) => window.aged(now).map(Self::Fixed),
@@ -73,7 +73,7 @@ impl Counter {
     }
 
     /// Whole calls used; a partly refilled one counts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn used(&self) -> u64 {
         match self {
             Self::Fixed(window) => window.used,
@@ -83,7 +83,7 @@ impl Counter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn room(&self, quota: &Quota, cost: u64, now: Micros) -> Room {
         if !quota.can_hold(cost) {
             return Room::Never;
@@ -98,7 +98,7 @@ impl Counter {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn usage(&self, quota: &Quota, now: Micros) -> Usage {
         let (limit, used) = (quota.capacity(), self.used());
         let reset = if used == 0 { 0 } else { self.time_to_free(used, now) };
@@ -106,13 +106,13 @@ impl Counter {
     }
 
     /// What the counter says to a charge that it does not take.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn verdict(&self, quota: &Quota, cost: u64, now: Micros) -> Verdict {
         Verdict { usage: self.usage(quota, now), room: self.room(quota, cost, now) }
     }
 
     /// Takes a charge that has room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(&mut self, cost: u64) -> Stamp {
         match self {
             Self::Fixed(window) => window.charge(cost),
@@ -136,7 +136,7 @@ impl Counter {
     }
 
     /// A bucket refills at its stored rate, so even a denied charge must store a changed one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_outdated_rate(&self, quota: &Quota) -> bool {
         matches!(self, Self::Bucket(bucket) if bucket.rate != quota.lock_num)
     }
@@ -158,7 +158,7 @@ impl Counter {
     }
 
     /// How long until `calls` of those used are free again.
-    #[inline]
+    #[inline(always)]
     fn time_to_free(&self, calls: u64, now: Micros) -> Micros {
         let freed_at = match self {
             Self::Fixed(window) => window.ends,

@@ -6,6 +6,7 @@ use crate::clock::Micros;
 
 /// The largest quota. Lua holds integers exactly up to 2^53, which leaves room for sums of these.
 const MAX_CALLS: u64 = 1_000_000_000_000_000;
+const NO_BURST: u64 = u64::MAX;
 const MAX_PERIOD: Micros = 3653 * 86_400 * 1_000_000;
 
 /// How calls are counted.
@@ -30,12 +31,13 @@ pub(crate) struct Quota {
     /// Always whole milliseconds, the unit of a Redis expiry.
     pub(crate) period: Micros,
     pub(crate) lock_num: u64,
-    pub(crate) burst: Option<u64>,
+    /// [`NO_BURST`] unless set. An `Option` would make every call move eight more bytes.
+    burst: u64,
 }
 
 impl Default for Quota {
     fn default() -> Self {
-        Self { algorithm: Algorithm::FixedWindow, period: 10_000_000, lock_num: 100, burst: None }
+        Self { algorithm: Algorithm::FixedWindow, period: 10_000_000, lock_num: 100, burst: NO_BURST }
     }
 }
 
@@ -47,8 +49,13 @@ impl Quota {
     }
 
     #[inline]
+    pub(crate) fn set_burst(&mut self, calls: u64) {
+        self.burst = calls.min(MAX_CALLS + 1);
+    }
+
+    #[inline]
     pub(crate) fn capacity(&self) -> u64 {
-        if self.lock_num == 0 { 0 } else { self.burst.unwrap_or(self.lock_num) }
+        if self.lock_num == 0 || self.burst == NO_BURST { self.lock_num } else { self.burst }
     }
 
     /// Whether an unused counter would take `cost`.
@@ -66,8 +73,9 @@ impl Quota {
                 Err("`lock_time` must be a duration from 1 ms to 10 years, such as 10 or \"500ms\"")
             }
             _ if self.lock_num > MAX_CALLS => Err("`lock_num` must be from 0 to 10^15"),
-            Some(burst) if burst > MAX_CALLS => Err("`burst` must be from 0 to 10^15"),
-            Some(_) if !is_bucket() => Err("`burst` needs `token_bucket` or `resetting_bucket`"),
+            NO_BURST => Ok(()),
+            burst if burst > MAX_CALLS => Err("`burst` must be from 0 to 10^15"),
+            _ if !is_bucket() => Err("`burst` needs `token_bucket` or `resetting_bucket`"),
             _ => Ok(()),
         }
     }

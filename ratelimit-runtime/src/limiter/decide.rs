@@ -2,10 +2,16 @@
 
 use std::borrow::Cow;
 
-use super::Limiter;
+use smallvec::SmallVec;
+
+use super::{Limiter, Store};
 use crate::{
     Charge, Permit, Reason, Rejected,
-    store::Decision,
+    algorithm::{Room, Verdict},
+    store::{
+        Decision, Receipt,
+        memory::{CounterId, Ruling},
+    },
     telemetry::{self, Outcome},
 };
 
@@ -13,8 +19,42 @@ use crate::{
 const MAX_CHARGES: usize = 256;
 
 impl Limiter {
-    #[inline]
+    #[inline(always)]
     pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
+        if let [charge] = charges
+            && let Some((ruling, id)) = limiter.rule_at_once(charge)
+        {
+            return conclude(limiter, charge, ruling, id);
+        }
+        // Boxed, so that a call that is decided at once moves a small future.
+        Box::pin(Self::decide_in_full(limiter, charges)).await
+    }
+
+    /// Decides a lone enforced charge if that takes no waiting. The id is there for a receipt.
+    #[inline(always)]
+    fn rule_at_once(&self, charge: &Charge<'_>) -> Option<(Ruling, Option<CounterId>)> {
+        if charge.shadow || charge.validate().is_err() {
+            return None;
+        }
+        let (now, id) = (self.0.clock.now(), charge.id());
+        let ruling = match &self.0.store {
+            Store::Memory => self.0.local.decide_one(id, charge, now),
+            #[cfg(feature = "redis")]
+            Store::Redis(shared) => {
+                if charge.limit.0.lease > 0
+                    && let Some(usage) = shared.leases.spend(id, charge, now)
+                {
+                    return Some((Ruling::Taken(usage, 0), None));
+                }
+                Ruling::Left(shared.redis.recall(id, charge, now)?)
+            }
+            Store::Broken(_) => return None,
+        };
+        let may_wait = matches!(ruling, Ruling::Left(_)) && !charge.limit.0.wait.is_zero();
+        (!may_wait).then_some((ruling, Some(id)))
+    }
+
+    async fn decide_in_full<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
         let count = if charges.len() > 1 { combine(charges)? } else { charges.len() };
         let charges = &charges[..count];
         let mut decision = Decision::default();
@@ -45,10 +85,7 @@ impl Limiter {
         let now = self.0.clock.now();
         let result = match &self.0.store {
             #[cfg(feature = "redis")]
-            super::Store::Redis(shared) => match self.decide_without_redis(shared, charges, now, decision) {
-                Some(reservation) => self.ask_redis(shared, charges, reservation, now, decision).await,
-                None => Ok(()),
-            },
+            Store::Redis(shared) => self.ask_redis(shared, charges, now, decision).await,
             _ => {
                 self.0.local.decide(charges, now, decision);
                 Ok(())
@@ -59,6 +96,25 @@ impl Limiter {
         }
         result
     }
+}
+
+#[inline(always)]
+fn conclude<'a>(
+    limiter: Cow<'a, Limiter>,
+    charge: &Charge<'_>,
+    ruling: Ruling,
+    id: Option<CounterId>,
+) -> Result<Permit<'a>, Rejected> {
+    let (usage, receipts) = match (ruling, id) {
+        (Ruling::Taken(usage, stamp), Some(id)) => (usage, SmallVec::from_buf([Receipt::new(charge, id, stamp)])),
+        (Ruling::Taken(usage, _) | Ruling::Left(Verdict { usage, room: Room::Now }), _) => (usage, SmallVec::new()),
+        (Ruling::Left(Verdict { usage, room }), _) => {
+            telemetry::decision(charge, Outcome::Denied);
+            return Err(Rejected::over_limit(charge, usage, room));
+        }
+    };
+    telemetry::decision(charge, Outcome::Passed);
+    Ok(Permit { limiter, usage: Some(usage), receipts })
 }
 
 /// Moves one charge per counter to the front, and returns how many there are.
@@ -72,7 +128,7 @@ fn combine(charges: &mut [Charge<'_>]) -> Result<usize, Rejected> {
     for index in 0..charges.len() {
         let (kept, rest) = charges.split_at_mut(index);
         let next = &mut rest[0];
-        match kept[..count].iter_mut().find(|kept| kept.shares_counter_with(next)) {
+        match kept[..count].iter_mut().find(|kept| kept.id() == next.id()) {
             Some(kept) => {
                 if (next.shadow, next.quota.capacity()) < (kept.shadow, kept.quota.capacity()) {
                     std::mem::swap(kept, next);

@@ -50,11 +50,14 @@ impl Entry for Lease {
     }
 }
 
-pub(super) enum Plan {
-    Spent(Usage),
-    /// Reserve this many calls, this one included.
-    Reserve(u64),
-    Exact,
+impl Lease {
+    #[inline]
+    fn count_demand(&mut self, cost: u64, now: Micros) {
+        if now >= self.demand_since + DEMAND_SPAN {
+            (self.demand, self.demand_since) = (0, now);
+        }
+        self.demand = self.demand.saturating_add(cost);
+    }
 }
 
 impl Leases {
@@ -62,33 +65,50 @@ impl Leases {
         Self(Table::new(max_keys))
     }
 
-    #[inline]
-    pub(super) fn plan(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Plan {
+    /// Pays for `charge` out of its lease, if that covers it.
+    #[inline(always)]
+    pub(super) fn spend(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Option<Usage> {
+        let mut shard = self.0.lock(id);
+        let lease =
+            shard.get(id).filter(|lease| lease.quota == charge.quota && now < lease.ends && lease.unspent > 0)?;
+        lease.unspent = lease.unspent.checked_sub(charge.cost)?;
+        lease.count_demand(charge.cost, now);
+        Some(Usage {
+            limit: charge.quota.capacity(),
+            remaining: lease.left_in_redis + lease.unspent,
+            reset: lease.ends - now,
+        })
+    }
+
+    /// How many calls `charge`, which no lease covers, should reserve, itself included.
+    pub(super) fn plan(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Option<u64> {
         let (quota, cost) = (charge.quota, charge.cost);
         let mut shard = self.0.lock(id);
         let Some(lease) = shard.get(id).filter(|lease| lease.quota == quota) else {
-            let fresh = Lease { id, quota, unspent: 0, ends: 0, left_in_redis: 0, demand: 0, demand_since: now, reserving_until: 0 };
+            let fresh = Lease {
+                id,
+                quota,
+                unspent: 0,
+                ends: 0,
+                left_in_redis: 0,
+                demand: 0,
+                demand_since: now,
+                reserving_until: 0,
+            };
             shard.put(fresh, now);
-            return Plan::Exact;
+            return None;
         };
-        if now >= lease.demand_since + DEMAND_SPAN {
-            (lease.demand, lease.demand_since) = (0, now);
-        }
-        lease.demand = lease.demand.saturating_add(cost);
+        lease.count_demand(cost, now);
         if now >= lease.ends {
             (lease.unspent, lease.left_in_redis) = (0, quota.capacity());
-        } else if cost <= lease.unspent {
-            lease.unspent -= cost;
-            let remaining = lease.left_in_redis + lease.unspent;
-            return Plan::Spent(Usage { limit: quota.capacity(), remaining, reset: lease.ends - now });
         }
 
         let size = charge.limit.0.lease.min(lease.demand).min(lease.left_in_redis / SHARE);
         if size < MIN_RESERVATION.min(charge.limit.0.lease) || size <= cost || now < lease.reserving_until {
-            return Plan::Exact;
+            return None;
         }
         lease.reserving_until = now + DEMAND_SPAN;
-        Plan::Reserve(size - size % cost.max(1))
+        Some(size - size % cost.max(1))
     }
 
     /// Asks Redis for `size` calls, and if it grants them, passes `charge` as the first.

@@ -133,9 +133,10 @@ impl Limiter {
     }
 
     /// Takes the charge, or says why not.
-    #[inline]
-    pub async fn check(&self, charge: Charge<'_>) -> Result<Permit<'_>, Rejected> {
-        Self::decide(Cow::Borrowed(self), &mut [charge]).await
+    #[inline(always)]
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would copy the charge once more")]
+    pub fn check(&self, mut charge: Charge<'_>) -> impl Future<Output = Result<Permit<'_>, Rejected>> {
+        async move { Self::decide(Cow::Borrowed(self), std::slice::from_mut(&mut charge)).await }
     }
 
     /// Takes all the charges or none. Charges on one counter add up.
@@ -159,7 +160,7 @@ impl Limiter {
     pub async fn reset(&self, charge: Charge<'_>) -> Result<(), Rejected> {
         self.validate(&charge)?;
         if charge.quota.algorithm != Algorithm::Concurrency {
-            let id = self.0.local.id(&charge);
+            let id = charge.id();
             #[cfg(feature = "redis")]
             if let Store::Redis(Shared { redis, leases }) = &self.0.store {
                 leases.forget(id);

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Limiter,
-    lease::{Leases, Plan},
-};
+use super::{Limiter, lease::Leases};
 use crate::{
     Charge, Config, Limit, OnOutage, Reason, Rejected,
     clock::{Clock, Micros},
@@ -24,7 +21,14 @@ pub(super) struct Shared {
 
 impl Shared {
     /// Keeps `max_keys` denials and as many leases at most.
-    pub(super) fn new(url: &str, config: &Config, max_keys: usize, lua_clock: Option<&str>, local: Arc<MemoryStore>, clock: Clock) -> Result<Self, String> {
+    pub(super) fn new(
+        url: &str,
+        config: &Config,
+        max_keys: usize,
+        lua_clock: Option<&str>,
+        local: Arc<MemoryStore>,
+        clock: Clock,
+    ) -> Result<Self, String> {
         let settings = Settings {
             address: Address::parse(url)?,
             timeout: config.redis_timeout,
@@ -42,31 +46,29 @@ impl Shared {
 }
 
 impl Limiter {
-    /// Decides in the process if it can. If not, says how large a lease to ask Redis for, or zero.
-    #[inline]
-    pub(super) fn decide_without_redis(&self, shared: &Shared, charges: &[Charge<'_>], now: Micros, decision: &mut Decision) -> Option<u64> {
-        let mut reservation = 0;
+    pub(super) async fn ask_redis(
+        &self,
+        shared: &Shared,
+        charges: &[Charge<'_>],
+        now: Micros,
+        decision: &mut Decision,
+    ) -> Result<(), Rejected> {
+        for charge in charges.iter().filter(|charge| !charge.shadow) {
+            let id = charge.id();
+            if let Some(verdict) = shared.redis.recall(id, charge, now) {
+                decision.note(charge, id, verdict);
+            }
+        }
+        if decision.denial.is_some() {
+            return Ok(());
+        }
         if let [charge] = charges
             && charge.limit.0.lease > 0
             && !charge.shadow
+            && let id = charge.id()
+            && let Some(size) = shared.leases.plan(id, charge, now)
         {
-            match shared.leases.plan(self.0.local.id(charge), charge, now) {
-                Plan::Spent(usage) => {
-                    decision.usage = Some(usage);
-                    return None;
-                }
-                Plan::Reserve(size) => reservation = size,
-                Plan::Exact => {}
-            }
-        }
-        shared.redis.recall(charges, now, decision);
-        decision.denial.is_none().then_some(reservation)
-    }
-
-    pub(super) async fn ask_redis(&self, shared: &Shared, charges: &[Charge<'_>], reservation: u64, now: Micros, decision: &mut Decision) -> Result<(), Rejected> {
-        if let ([charge], 1..) = (charges, reservation) {
-            let id = self.0.local.id(charge);
-            match Box::pin(shared.leases.reserve(&shared.redis, id, charge, reservation, now, decision)).await {
+            match Box::pin(shared.leases.reserve(&shared.redis, id, charge, size, now, decision)).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(fault) => return self.fall_back(vec![(charge, fault)], decision),
@@ -77,11 +79,7 @@ impl Limiter {
     }
 
     #[cold]
-    fn fall_back(
-        &self,
-        undecided: Vec<(&Charge<'_>, Fault)>,
-        decision: &mut Decision,
-    ) -> Result<(), Rejected> {
+    fn fall_back(&self, undecided: Vec<(&Charge<'_>, Fault)>, decision: &mut Decision) -> Result<(), Rejected> {
         if decision.denial.is_some() {
             return Ok(());
         }

@@ -29,14 +29,13 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    /// The receipt of `charge`, before a store has stamped it.
     #[inline]
-    fn blank(charge: &Charge<'_>, id: CounterId) -> Self {
+    pub(crate) fn new(charge: &Charge<'_>, id: CounterId, stamp: Stamp) -> Self {
         Self {
             id,
             quota: charge.quota,
             cost: charge.cost,
-            stamp: 0,
+            stamp,
             refund_on: charge.limit.0.refund_on,
             #[cfg(feature = "redis")]
             redis_key: None,
@@ -82,7 +81,7 @@ impl Decision {
     }
 
     /// Records a charge that was not taken: it had no room, cost nothing, or another had no room.
-    fn note(&mut self, charge: &Charge<'_>, id: CounterId, Verdict { usage, room }: Verdict) {
+    pub(crate) fn note(&mut self, charge: &Charge<'_>, id: CounterId, Verdict { usage, room }: Verdict) {
         if room == Room::Now {
             return self.see(charge, usage);
         }

@@ -24,7 +24,7 @@ local function on_test_time(run)
     if command == 'PTTL' then
       return ends and math.ceil((ends - test_time) / 1000) or -1
     elseif command == 'PEXPIRE' or command == 'SET' then
-      ttl = tonumber(ttl or value)
+      ttl = ttl and ttl * 1000 or tonumber(value)
       assert(ttl > 0 and ttl % 1 == 0, 'Redis would refuse this expiry')
       server.call('HSET', 'expiry', key, string.format('%.0f', test_time + ttl * 1000))
       return command == 'SET' and run('SET', key, value)

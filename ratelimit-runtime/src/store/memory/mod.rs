@@ -8,51 +8,57 @@ mod tests;
 
 use smallvec::SmallVec;
 
-pub(crate) use id::CounterId;
-use id::Namer;
 #[cfg(feature = "redis")]
 pub(crate) use id::random;
+pub(crate) use id::{CounterId, KeyHash};
 use record::Record;
 use table::{Shard, Table};
 
 use super::{Decision, Receipt};
 use crate::{
     Charge, Usage,
-    algorithm::{Counter, Room, Verdict},
+    algorithm::{Counter, Room, Stamp, Verdict},
     clock::Micros,
 };
 
 /// The retry time of a newcomer who finds every counter at its limit and no space for another.
 const FULL_RETRY: Micros = 1_000_000;
 
+/// What became of one charge.
+pub(crate) enum Ruling {
+    Taken(Usage, Stamp),
+    Left(Verdict),
+}
+
 pub(crate) struct MemoryStore {
-    namer: Namer,
     records: Table<Record>,
 }
 
 impl MemoryStore {
     pub(crate) fn new(max_keys: usize) -> Self {
-        Self { namer: Namer::new(), records: Table::new(max_keys) }
+        Self { records: Table::new(max_keys) }
     }
 
-    #[inline]
-    pub(crate) fn id(&self, charge: &Charge<'_>) -> CounterId {
-        self.namer.id(charge)
+    /// Takes one charge if it fits.
+    #[inline(always)]
+    pub(crate) fn decide_one(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Ruling {
+        let mut shard = self.records.lock(id);
+        // The commonest case by far, in place: a fixed window that is open and has room.
+        if let Some(record) = shard.get(id)
+            && let Some(window) = record.fixed_window().and_then(|window| window.aged(now))
+            && let mut counter = Counter::Fixed(window)
+            && counter.room(&charge.quota, charge.cost, now) == Room::Now
+        {
+            let stamp = counter.charge(charge.cost);
+            record.set(counter, &charge.quota);
+            return Ruling::Taken(counter.usage(&charge.quota, now), stamp);
+        }
+        apply(&mut shard, id, charge, true, now)
     }
 
     /// Takes all the charges or none. They name distinct counters.
-    #[inline]
     pub(crate) fn decide(&self, charges: &[Charge<'_>], now: Micros, decision: &mut Decision) {
-        if let [charge] = charges {
-            let id = self.id(charge);
-            apply(&mut self.records.lock(id), id, charge, true, now, decision);
-        } else {
-            self.decide_several(charges, now, decision);
-        }
-    }
-
-    fn decide_several(&self, charges: &[Charge<'_>], now: Micros, decision: &mut Decision) {
-        let ids: SmallVec<[_; 4]> = charges.iter().map(|charge| self.id(charge)).collect();
+        let ids: SmallVec<[_; 4]> = charges.iter().map(|charge| charge.id()).collect();
         let mut indexes: SmallVec<[_; 4]> = ids.iter().map(|id| self.records.shard_index(*id)).collect();
         indexes.sort_unstable();
         indexes.dedup();
@@ -66,12 +72,15 @@ impl MemoryStore {
         });
         // A full table can still deny one of them; the limiter then refunds the others.
         for (charge, &id) in charges.iter().zip(&ids) {
-            apply(&mut shards[position(id)], id, charge, all_fit, now, decision);
+            match apply(&mut shards[position(id)], id, charge, all_fit, now) {
+                Ruling::Taken(usage, stamp) => decision.take(charge, usage, Receipt::new(charge, id, stamp)),
+                Ruling::Left(verdict) => decision.note(charge, id, verdict),
+            }
         }
     }
 
     pub(crate) fn peek(&self, charge: &Charge<'_>, now: Micros) -> Usage {
-        let id = self.id(charge);
+        let id = charge.id();
         let stored = self.records.lock(id).get(id).map(|record| record.counter());
         Counter::current(stored, &charge.quota, now).usage(&charge.quota, now)
     }
@@ -118,15 +127,8 @@ impl MemoryStore {
 }
 
 /// Judges one charge, and takes it if it fits and the others of its decision do.
-#[inline]
-fn apply(
-    shard: &mut Shard<Record>,
-    id: CounterId,
-    charge: &Charge<'_>,
-    others_fit: bool,
-    now: Micros,
-    decision: &mut Decision,
-) {
+#[inline(never)]
+fn apply(shard: &mut Shard<Record>, id: CounterId, charge: &Charge<'_>, others_fit: bool, now: Micros) -> Ruling {
     let (quota, cost) = (&charge.quota, charge.cost);
     let record = shard.get(id);
     let stored = record.as_ref().map(|record| record.counter());
@@ -139,7 +141,7 @@ fn apply(
         {
             record.set(counter, quota);
         }
-        return decision.note(charge, id, Verdict { usage: counter.usage(quota, now), room });
+        return Ruling::Left(Verdict { usage: counter.usage(quota, now), room });
     }
 
     let stamp = counter.charge(cost);
@@ -150,7 +152,7 @@ fn apply(
     } else {
         crate::telemetry::table_is_full();
         let usage = Usage { limit: quota.capacity(), remaining: 0, reset: FULL_RETRY };
-        return decision.note(charge, id, Verdict { usage, room: Room::After(FULL_RETRY) });
+        return Ruling::Left(Verdict { usage, room: Room::After(FULL_RETRY) });
     }
-    decision.take(charge, counter.usage(quota, now), Receipt { stamp, ..Receipt::blank(charge, id) });
+    Ruling::Taken(counter.usage(quota, now), stamp)
 }

@@ -42,13 +42,18 @@ impl Record {
     }
 
     #[inline]
+    pub(super) fn fixed_window(&self) -> Option<FixedWindow> {
+        if let State::Fixed(window) = self.state { Some(window) } else { None }
+    }
+
+    #[inline(always)]
     pub(super) fn set(&mut self, counter: Counter, quota: &Quota) {
         self.capacity = quota.capacity() as f32;
         match (&mut self.state, counter) {
             (State::Fixed(old), Counter::Fixed(new)) => *old = new,
             (State::Sliding(old), Counter::Sliding(new)) => **old = new,
             (State::Bucket(old), Counter::Bucket(new)) => **old = new,
-            _ => *self = Self::new(self.id, counter, quota),
+            (_, other) => *self = Self::new(self.id, other, quota),
         }
     }
 }

@@ -47,18 +47,18 @@ impl<E: Entry> Table<E> {
         Self { shards: (0..count).map(|index| Padded(Mutex::new(shard(index)))).collect() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shard_index(&self, id: CounterId) -> usize {
         id.shard as usize & (self.shards.len() - 1)
     }
 
     /// Several shards must be locked in the order of their indexes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock_index(&self, index: usize) -> MutexGuard<'_, Shard<E>> {
         lock(&self.shards[index].0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self, id: CounterId) -> MutexGuard<'_, Shard<E>> {
         self.lock_index(self.shard_index(id))
     }
@@ -82,7 +82,7 @@ impl<E: Entry> Table<E> {
 }
 
 impl<E: Entry> Shard<E> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&mut self, id: CounterId) -> Option<&mut E> {
         self.entries.find_mut(id.hash, |entry| entry.id() == id)
     }
@@ -108,7 +108,7 @@ impl<E: Entry> Shard<E> {
     }
 
     /// Whether `newcomers` more entries fit, after evicting if need be.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_room(&mut self, newcomers: usize, now: Micros) -> bool {
         let fits = |shard: &Self| shard.entries.len() + newcomers <= shard.max_entries;
         if !fits(self) && now >= self.full_until {

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use redis::{RedisError, RedisResult, ServerErrorKind};
-use smallvec::smallvec;
 use tokio::sync::oneshot;
 
 use super::{
@@ -72,7 +71,7 @@ impl Shared {
 
     /// Sends a job that nobody waits for.
     pub(super) fn post(self: &Arc<Self>, action: Action, receipt: Receipt) {
-        self.submit(self.job(action, smallvec![Item::new(receipt, false)], None, self.clock.now()));
+        self.submit(self.job(action, vec![Item::new(receipt)], None, self.clock.now()));
     }
 
     pub(super) fn refund(self: &Arc<Self>, receipt: Receipt) {

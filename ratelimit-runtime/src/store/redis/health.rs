@@ -3,7 +3,6 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use redis::{Cmd, RedisError, RedisResult, ServerErrorKind};
-use smallvec::smallvec;
 
 use super::{
     Shared,
@@ -34,11 +33,10 @@ impl Shared {
 
         let limit = Limit::new("probe").lock_time(Duration::from_secs(1)).lock_num(1 << 40);
         let charge = limit.charge();
-        let item =
-            |key| Item::new(Receipt { redis_key: Some(key), ..Receipt::blank(&charge, self.local.id(&charge)) }, false);
+        let item = |key| Item::new(Receipt { redis_key: Some(key), ..Receipt::new(&charge, charge.id(), 0) });
         // Keys of two slots make a server that is part of a cluster give itself away.
         let items = match self.address.topology {
-            Topology::Cluster => smallvec![item(self.key_on(node))],
+            Topology::Cluster => vec![item(self.key_on(node))],
             _ => (0..2).map(|tag| item(self.layout.internal(tag, "probe"))).collect(),
         };
         let batch = Batch::new(vec![self.job(Action::Charge, items, None, 0)], &self.slot_ids);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use crate::{algorithm::Verdict, clock::Micros, store::Receipt};
@@ -32,6 +31,8 @@ pub(crate) enum Fault {
 #[derive(Clone)]
 pub(super) struct Item {
     pub(super) receipt: Receipt,
+    /// Among the charges of its call.
+    pub(super) index: usize,
     pub(super) shadow: bool,
     /// Filled in by the reply, with `taken`.
     pub(super) verdict: Option<Verdict>,
@@ -39,8 +40,8 @@ pub(super) struct Item {
 }
 
 impl Item {
-    pub(super) fn new(receipt: Receipt, shadow: bool) -> Self {
-        Self { receipt, shadow, verdict: None, taken: false }
+    pub(super) fn new(receipt: Receipt) -> Self {
+        Self { receipt, index: 0, shadow: false, verdict: None, taken: false }
     }
 
     pub(super) fn key(&self) -> &str {
@@ -48,7 +49,7 @@ impl Item {
     }
 }
 
-pub(super) type Items = SmallVec<[Item; 1]>;
+pub(super) type Items = Vec<Item>;
 pub(super) type Answer = Result<Items, Fault>;
 
 pub(super) struct Job {

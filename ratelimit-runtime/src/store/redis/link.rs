@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, pin::Pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesOrdered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
 use redis::{Pipeline, RedisError, RedisResult, ServerErrorKind, Value, aio::MultiplexedConnection};
 
 use super::{
@@ -79,8 +79,16 @@ pub(super) async fn serve(shared: &Arc<Shared>, node: &Node, queue: &Queue, conn
             let step = tokio::select! {
                 biased;
                 () = &mut tick => link.look_at_deadlines(tick_due, pause).map(Some),
-                Some(reply) = link.replies.next() => link.receive(reply).map(|()| None),
                 () = &mut driver => Err(connect::closed()),
+                Some(reply) = link.replies.next() => {
+                    let result = link.receive(reply);
+                    if result.is_ok() && !link.trips.is_empty() {
+                        // The callers just answered send their next batch before another reply is
+                        // read, so that this process and Redis work at once and not in turns.
+                        tokio::task::yield_now().await;
+                    }
+                    result.map(|()| None)
+                }
                 () = queue.arrived.notified() => Ok(None),
             };
             match step {
@@ -132,7 +140,12 @@ impl Link<'_> {
         if self.trips.is_empty() {
             self.quiet_since = sent;
         }
-        self.replies.push_back(Box::pin(async move { handle.send_packed_commands(&pipeline, 0, count).await }));
+        let mut reply: Reply = Box::pin(async move { handle.send_packed_commands(&pipeline, 0, count).await });
+        // The first poll hands the commands to the driver.
+        if let Some(failure) = (&mut reply).now_or_never() {
+            reply = Box::pin(std::future::ready(failure));
+        }
+        self.replies.push_back(reply);
         self.trips.push_back(Trip { commands, sent });
     }
 

@@ -24,7 +24,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot, watch};
 
 pub(crate) use address::Address;
@@ -43,7 +43,9 @@ use super::{
     memory::{CounterId, MemoryStore},
 };
 use crate::{
-    Charge, Health, Usage, background,
+    Charge, Health, Usage,
+    algorithm::Verdict,
+    background,
     clock::{Clock, Micros},
 };
 
@@ -118,15 +120,10 @@ impl RedisStore {
         Ok(Self(shared))
     }
 
-    /// Denies from memory if Redis has just denied one of `charges`.
-    #[inline]
-    pub(crate) fn recall(&self, charges: &[Charge<'_>], now: Micros, decision: &mut Decision) {
-        for charge in charges.iter().filter(|charge| !charge.shadow) {
-            let id = self.0.local.id(charge);
-            if let Some(verdict) = self.0.denials.recall(id, charge, now) {
-                decision.note(charge, id, verdict);
-            }
-        }
+    /// The denial that Redis would give, if it has just given one.
+    #[inline(always)]
+    pub(crate) fn recall(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Option<Verdict> {
+        self.0.denials.recall(id, charge, now)
     }
 
     /// Decides the charges, those of one slot atomically. Returns the ones that got no decision.
@@ -136,32 +133,25 @@ impl RedisStore {
         now: Micros,
         decision: &mut Decision,
     ) -> Vec<(&'c Charge<'l>, Fault)> {
-        let mut groups: SmallVec<[(u16, SmallVec<[&Charge<'_>; 2]>, Items); 1]> = SmallVec::new();
-        for charge in charges {
-            let item = self.item(charge);
-            let slot = self.0.slot(&item);
-            match groups.iter_mut().find(|group| group.0 == slot) {
-                Some((_, charges, items)) => {
-                    charges.push(charge);
-                    items.push(item);
-                }
-                None => groups.push((slot, smallvec![charge], smallvec![item])),
-            }
+        let mut unsent: Items = charges.iter().enumerate().map(|(index, charge)| self.item(index, charge)).collect();
+        let mut calls: SmallVec<[Call<'_>; 1]> = SmallVec::new();
+        while let Some(slot) = unsent.first().map(|item| self.0.slot(item)) {
+            let elsewhere = unsent.extract_if(1.., |item| self.0.slot(item) != slot).collect();
+            calls.push(self.send(Action::Charge, std::mem::replace(&mut unsent, elsewhere), now));
         }
-        let send = |(_, charges, items)| (charges, self.send(Action::Charge, items, now));
-        let mut calls: SmallVec<[(SmallVec<[&Charge<'_>; 2]>, Call<'_>); 1]> = groups.into_iter().map(send).collect();
-        for (_, call) in &mut calls {
+        for call in &mut calls {
             call.wait().await;
         }
 
         // No await follows, so a receipt is always either the call's to undo or the decision's.
         let mut undecided = Vec::new();
-        for (charges, call) in &mut calls {
+        for call in &mut calls {
             match call.claim() {
-                Ok(items) => {
-                    charges.iter().zip(items).for_each(|(charge, item)| self.record(charge, item, now, decision))
+                Ok(items) => items.into_iter().for_each(|item| self.record(&charges[item.index], item, now, decision)),
+                Err(fault) => {
+                    let its_own = charges.iter().filter(|charge| self.0.slot(&self.item(0, charge)) == call.slot);
+                    undecided.extend(its_own.map(|charge| (charge, fault.clone())));
                 }
-                Err(fault) => undecided.extend(charges.iter().map(|charge| (*charge, fault.clone()))),
             }
         }
         undecided
@@ -194,19 +184,22 @@ impl RedisStore {
         self.0.denials.sweep(part, parts, now);
     }
 
-    fn item(&self, charge: &Charge<'_>) -> Item {
-        let blank = Receipt::blank(charge, self.0.local.id(charge));
-        Item::new(Receipt { redis_key: Some(self.0.layout.counter(charge)), ..blank }, charge.shadow)
+    fn item(&self, index: usize, charge: &Charge<'_>) -> Item {
+        let receipt =
+            Receipt { redis_key: Some(self.0.layout.counter(charge)), ..Receipt::new(charge, charge.id(), 0) };
+        Item { index, shadow: charge.shadow, ..Item::new(receipt) }
     }
 
     fn send(&self, action: Action, items: Items, now: Micros) -> Call<'_> {
         let (caller, reply) = oneshot::channel();
-        self.0.submit(self.0.job(action, items, Some(caller), now));
-        Call { shared: &self.0, reply, answer: None }
+        let job = self.0.job(action, items, Some(caller), now);
+        let call = Call { shared: &self.0, slot: job.slot, reply, answer: None };
+        self.0.submit(job);
+        call
     }
 
     async fn run(&self, action: Action, charge: &Charge<'_>) -> Answer {
-        let mut call = self.send(action, smallvec![self.item(charge)], self.0.clock.now());
+        let mut call = self.send(action, vec![self.item(0, charge)], self.0.clock.now());
         call.wait().await;
         call.claim()
     }
@@ -238,6 +231,7 @@ impl Drop for RedisStore {
 /// A job that a caller waits for. If the caller leaves, what Redis took for it is refunded.
 struct Call<'a> {
     shared: &'a Arc<Shared>,
+    slot: u16,
     reply: oneshot::Receiver<Answer>,
     answer: Option<Answer>,
 }

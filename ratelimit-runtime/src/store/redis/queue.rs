@@ -34,7 +34,6 @@ impl Queue {
         lock(&self.jobs).take().unwrap_or_default()
     }
 
-    #[expect(clippy::result_large_err, reason = "the job is handed back, not boxed")]
     pub(super) fn push(&self, job: Job) -> Result<(), (Job, Refusal)> {
         let mut guard = lock(&self.jobs);
         let Some(jobs) = guard.as_mut() else { return Err((job, Refusal::Closed)) };

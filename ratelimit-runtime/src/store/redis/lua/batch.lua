@@ -8,70 +8,57 @@
 --            per limit of a charge: how many of the `times` it took, and the counter before
 --            per refund: 0, and the counter after
 
-local CHARGE, REFUND, RELEASE, RENEW, RESET = 0, 1, 2, 3, 4
+local CHARGE, REFUND, RELEASE, RENEW = 0, 1, 2, 3
 
-local function calls_with_room(counter, limit, times)
-  if limit.capacity == 0 then
+local function calls_with_room(counter, times)
+  local cost, room = counter.cost, counter.capacity - counter.used
+  if counter.capacity == 0 then
     return 0
-  elseif limit.cost == 0 then
+  elseif cost == 0 or cost * times <= room then
     return times
   end
-  return min(times, max(floor((limit.capacity - counter.used) / limit.cost), 0))
+  return room > 0 and floor(room / cost) or 0
 end
 
--- Decides `times` equal calls, each on all of `limits` or on none.
-local counters = {}
-local function charge(key_offset, limits, times)
+-- Decides `times` equal calls on the keys after `offset`, each call on all of `counters` or on none.
+local function charge(keys, offset, counters, times)
   local passed = times
-  for index = 1, #limits do
-    local limit = limits[index]
-    local counter = limit.algorithm.load(KEYS[key_offset + index], limit)
-    counters[index] = counter
-    if not limit.shadow then
-      passed = calls_with_room(counter, limit, passed)
+  for index = 1, #counters do
+    local counter = counters[index]
+    counter.algorithm.load(keys[offset + index], counter)
+    if not counter.shadow then
+      passed = calls_with_room(counter, passed)
     end
   end
 
-  for index = 1, #limits do
-    local limit, counter = limits[index], counters[index]
-    local taken = limit.shadow and calls_with_room(counter, limit, passed) or passed
-    report(taken)
-    limit.algorithm.report(counter)
+  for index = 1, #counters do
+    local counter = counters[index]
+    local algorithm, cost = counter.algorithm, counter.cost
+    local taken = counter.shadow and calls_with_room(counter, passed) or passed
+    replied = replied + 1
+    reply[replied] = taken
+    algorithm.report(counter)
     -- A bucket refills at its stored rate, so a charge that must wait stores a changed one.
-    local outdated = counter.stored_rate and counter.stored_rate ~= counter.rate
-      and limit.cost <= limit.capacity and limit.capacity > 0 and calls_with_room(counter, limit, 1) == 0
-    if taken * limit.cost > 0 or outdated then
-      limit.algorithm.charge(KEYS[key_offset + index], counter, limit, taken * limit.cost)
+    if taken * cost > 0
+      or counter.stored_rate and counter.stored_rate ~= counter.rate
+        and cost > 0 and cost <= counter.capacity and calls_with_room(counter, 1) == 0
+    then
+      algorithm.charge(keys[offset + index], counter, taken * cost)
     end
   end
 end
 
-local function maintain(action, key, limit)
-  if action == REFUND then
-    local counter = limit.algorithm.load(key, limit)
-    limit.algorithm.refund(key, counter, limit)
-    report(0)
-    limit.algorithm.report(counter)
-  elseif action == RELEASE then
-    on_slots('ZREM', key, nil, nil, limit.stamp, limit.cost)
-  elseif action == RENEW then
-    -- XX: a renewal that its release overtook must not take the slot again.
-    hold_slots(key, limit, 'XX', limit.cost)
-  elseif action == RESET then
-    call('DEL', key)
-  end
-end
-
-local runs, position, key_offset = ARGV[1], 1, 0
+local runs, position, keys, offset, built = ARGV[1], 1, KEYS, 0, {}
 while position <= #runs do
-  local action, operations, times, limit_count
-  action, operations, times, limit_count, position = unpack_string('<dddd', runs, position)
-  local limits = {}
-  for index = 1, limit_count do
-    local algorithm, period, rate, capacity, cost, shadow, stamp
-    algorithm, period, rate, capacity, cost, shadow, stamp, position = unpack_string('<ddddddd', runs, position)
-    limits[index] = {
-      algorithm = algorithms[algorithm],
+  local action, operations, times, limits
+  action, operations, times, limits, position = unpack_string('<dddd', runs, position)
+  local counters = {}
+  for index = 1, limits do
+    local number, period, rate, capacity, cost, shadow, stamp
+    number, period, rate, capacity, cost, shadow, stamp, position = unpack_string('<ddddddd', runs, position)
+    built[number] = built[number] or algorithms[number]()
+    counters[index] = {
+      algorithm = built[number],
       period = period,
       rate = rate,
       capacity = capacity,
@@ -81,19 +68,31 @@ while position <= #runs do
     }
   end
 
-  local first = limits[1]
-  if action ~= CHARGE then
-    for index = 1, operations do
-      maintain(action, KEYS[key_offset + index], first)
-    end
-  elseif limit_count == 1 and first.algorithm == algorithms[0] and first.cost > 0 and first.cost <= first.capacity then
-    increment_windows(key_offset + 1, key_offset + operations, first, times)
+  local first = counters[1]
+  local algorithm = first.algorithm
+  if action == CHARGE and limits == 1 and algorithm.charge_alone and first.cost > 0 and first.cost <= first.capacity then
+    algorithm.charge_alone(offset + 1, offset + operations, first, times)
   else
-    for index = 0, operations - 1 do
-      charge(key_offset + index * limit_count, limits, times)
+    for before = offset, offset + (operations - 1) * limits, limits do
+      local key = keys[before + 1]
+      if action == CHARGE then
+        charge(keys, before, counters, times)
+      elseif action == REFUND then
+        algorithm.load(key, first)
+        algorithm.refund(key, first)
+        replied = replied + 1
+        reply[replied] = 0
+        algorithm.report(first)
+      elseif action == RELEASE then
+        algorithm.release(key, first)
+      elseif action == RENEW then
+        algorithm.renew(key, first)
+      else
+        call('DEL', key)
+      end
     end
   end
-  key_offset = key_offset + operations * limit_count
+  offset = offset + operations * limits
 end
 
 return pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))

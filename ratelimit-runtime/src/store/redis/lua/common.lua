@@ -2,8 +2,8 @@
 --
 -- Numbers are doubles that hold integers under 2^53, and times are microseconds.
 
-local call, floor, ceil, min, max = redis.call, math.floor, math.ceil, math.min, math.max
-local pack, unpack_string, format = struct.pack, struct.unpack, string.format
+local call, try, type, floor = redis.call, redis.pcall, type, math.floor
+local pack, unpack_string = struct.pack, struct.unpack
 
 -- Read once: before Redis 8 the time moves while a script runs.
 local time = call('TIME')
@@ -12,16 +12,17 @@ local now = time[1] * 1000000 + time[2]
 -- Above any count that a caller can cause.
 local TOO_MANY = 4e15
 
-local reply, replied = { now, 0 }, 2
+local reply, replied = { now, 0, 0, 0, 0 }, 2
 
-local function report(value)
-  replied = replied + 1
-  reply[replied] = value
-end
-
--- Lua's own conversion keeps only 14 digits.
+-- Lua's own conversion keeps only 14 digits, and formatting is slow enough to remember.
+local formatted = {}
 local function integer(number)
-  return format('%d', number)
+  local text = formatted[number]
+  if not text then
+    text = string.format('%d', number)
+    formatted[number] = text
+  end
+  return text
 end
 
 local function discard_damaged(key)
@@ -29,44 +30,37 @@ local function discard_damaged(key)
   reply[2] = reply[2] + 1
 end
 
--- Runs a command that fails on a key with foreign content, replacing such a key.
-local function call_repairing(command, key, ...)
-  local result = redis.pcall(command, key, ...)
-  local failure = type(result) == 'table' and result.err
-  if not failure then
-    return result
-  end
-  if failure:find('WRONGTYPE') or failure:find('not an integer') or failure:find('overflow') then
+-- Runs a command again that gave `failure`, first replacing a key with foreign content.
+-- Any other failure is raised by this second try.
+local function repair(failure, command, key, ...)
+  local text = failure.err
+  if text:find('WRONGTYPE') or text:find('not an integer') or text:find('overflow') then
     discard_damaged(key)
   end
-  -- Any other failure is raised by the second try.
   return call(command, key, ...)
 end
 
--- The `count` numbers stored at `key`, or nil.
-local function load_numbers(key, layout, count)
-  local stored = call_repairing('GET', key)
-  if not stored then
-    return nil
+-- The string at `key`, if it has the length and the first four bytes of one of ours.
+local function load_packed(key, length, mark)
+  local stored = try('GET', key)
+  if type(stored) == 'table' then
+    return repair(stored, 'GET', key)
+  elseif stored and (#stored ~= length or unpack_string('<I4', stored) ~= mark) then
+    return discard_damaged(key)
   end
-  local numbers = #stored == 8 * count and { unpack_string(layout, stored) }
-  for index = 1, numbers and count or 0 do
-    local number = numbers[index]
-    if not (number >= 0 and number < 2 ^ 53 and number % 1 == 0) then
-      numbers = nil
-      break
-    end
-  end
-  return numbers or discard_damaged(key)
+  return stored
 end
 
+-- The state says when it is spent, so the key may outlive it. Whole seconds repeat, and format once.
 local function store_until(key, value, expires)
-  call('SET', key, value, 'PX', integer(min(floor((expires - now) / 1000) + 2, TOO_MANY)))
+  local seconds = (expires - now) / 1e6 + 2
+  call('SET', key, value, 'EX', integer(seconds < 1e12 and seconds - seconds % 1 or 1e12))
 end
 
--- By the numbers of `batch.rs`. Each has:
---   load(key, limit)                  the counter as it stands now; `.used` is in whole calls
---   report(counter)
---   charge(key, counter, limit, cost)
---   refund(key, counter, limit)       of `limit.cost`, charged at `limit.stamp`
+-- By the numbers of `batch.rs`: functions that give an algorithm, so that a call builds only those
+-- that it uses. An algorithm works on a `counter`, a table that holds its limit's numbers:
+--   load(key, counter)          adds the state as it stands now; `.used` is in whole calls
+--   report(counter)             appends the state to the reply
+--   charge(key, counter, cost)
+--   refund(key, counter)        of `.cost`, charged at `.stamp`
 local algorithms = {}

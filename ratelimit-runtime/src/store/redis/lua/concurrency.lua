@@ -1,40 +1,59 @@
 -- A sorted set of slots: each member is an id, and its score the time when it lapses.
--- A charge takes the ids from `limit.stamp` up, so a release can be repeated safely.
+-- A charge takes the ids from its stamp up, so a release can be repeated safely.
 
--- Well under the 8,000 values at which `unpack` fails.
-local SLOTS_PER_COMMAND = 500
+algorithms[4] = function()
+  -- Well under the 8,000 values at which `unpack` fails.
+  local SLOTS_PER_COMMAND = 500
+  local live_from = '(' .. integer(now)
 
--- Runs `command key [option] [score] id ...` for `count` ids.
-local function on_slots(command, key, option, score, first_id, count)
-  for start = 0, count - 1, SLOTS_PER_COMMAND do
-    local arguments = { option }
-    for id = first_id + start, first_id + min(start + SLOTS_PER_COMMAND, count) - 1 do
-      arguments[#arguments + 1] = score
-      arguments[#arguments + 1] = pack('<d', id)
-    end
-    call_repairing(command, key, unpack(arguments))
+  local function run(...)
+    local result = try(...)
+    return type(result) == 'table' and repair(result, ...) or result
   end
-end
 
-local function hold_slots(key, limit, option, count)
-  on_slots('ZADD', key, option, integer(now + limit.period), limit.stamp, count)
-  call('PEXPIRE', key, integer(limit.period / 1000 + 1))
-end
-
-algorithms[4] = {
-  load = function(key)
-    return { used = call_repairing('ZCOUNT', key, format('(%d', now), '+inf') }
-  end,
-
-  report = function(slots)
-    report(slots.used)
-  end,
-
-  charge = function(key, slots, limit, cost)
-    -- With no live slot, the key has lapsed along with its members.
-    if slots.used > 0 then
-      call('ZREMRANGEBYSCORE', key, '-inf', integer(now))
+  -- Runs `command key [option] [score] id ...` for `count` ids.
+  local function on_slots(command, key, option, score, first_id, count)
+    local last_id = first_id + count - 1
+    for start = first_id, last_id, SLOTS_PER_COMMAND do
+      local arguments = { option }
+      for id = start, math.min(start + SLOTS_PER_COMMAND - 1, last_id) do
+        arguments[#arguments + 1] = score
+        arguments[#arguments + 1] = pack('<d', id)
+      end
+      run(command, key, unpack(arguments))
     end
-    hold_slots(key, limit, nil, cost)
-  end,
-}
+  end
+
+  local function hold(key, slots, option, count)
+    on_slots('ZADD', key, option, integer(now + slots.period), slots.stamp, count)
+    call('PEXPIRE', key, integer(slots.period / 1000 + 1))
+  end
+
+  return {
+    load = function(key, slots)
+      slots.used = run('ZCOUNT', key, live_from, '+inf')
+    end,
+
+    report = function(slots)
+      replied = replied + 1
+      reply[replied] = slots.used
+    end,
+
+    charge = function(key, slots, cost)
+      -- With no live slot, the key has lapsed along with its members.
+      if slots.used > 0 then
+        call('ZREMRANGEBYSCORE', key, '-inf', integer(now))
+      end
+      hold(key, slots, nil, cost)
+    end,
+
+    -- XX: a renewal that its release overtook must not take the slot again.
+    renew = function(key, slots)
+      hold(key, slots, 'XX', slots.cost)
+    end,
+
+    release = function(key, slots)
+      on_slots('ZREM', key, nil, nil, slots.stamp, slots.cost)
+    end,
+  }
+end
