@@ -6,5 +6,10 @@ cd "$(dirname "$0")"
 . scripts/install.sh
 
 need redis-server redis-server
+need '/usr/lib/postgresql/*/bin/initdb' postgresql
+need mariadbd mariadb-server
+need nginx nginx
+need chromium chromium
+need chromedriver chromium-driver
 install_missing
 cargo test --workspace --no-fail-fast "$@"

@@ -18,7 +18,7 @@ async fn hello() -> impl Responder {
 
 #[actix_web::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     let port: u16 = std::env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
     let server = HttpServer::new(|| App::new().service(orders).service(hello)).bind(("127.0.0.1", port))?;
     println!("Try this four times:  curl -i http://127.0.0.1:{port}/hello");

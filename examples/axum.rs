@@ -16,7 +16,7 @@ async fn hello(State(greeting): State<&'static str>, Path(name): Path<String>) -
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     let site =
         Limit::new("site").by(By::Ip).algorithm(Algorithm::TokenBucket).lock_time(Duration::from_secs(1)).lock_num(20);
     let app = Router::new().route("/hello/{name}", get(hello)).layer(site).with_state("Hello");

@@ -109,7 +109,7 @@ async fn export(account: Account) -> impl Responder {
 
 #[actix_web::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     Limiter::current().ready().await?;
     let port: u16 = std::env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
     let app = || App::new().service((login, sms, search, export));

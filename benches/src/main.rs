@@ -5,6 +5,7 @@
 
 mod contenders;
 mod faults;
+mod gateway;
 mod http;
 mod in_process;
 mod load;
@@ -18,6 +19,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("cluster", shared::cluster),
     ("memory", in_process::run),
     ("http", http::run),
+    ("gateway", gateway::run),
     ("faults", faults::run),
     ("soak", faults::soak),
 ];

@@ -16,7 +16,8 @@ use crate::{
     values::{Source, Value},
 };
 
-/// `quote!` whose local names cannot meet the user's.
+/// `quote!` whose local names cannot meet the user's variables. They also start with `__`, because a
+/// span does not hide items, and `#[get]` makes a struct of a handler called `charge`.
 macro_rules! hygienic {
     ($($tokens:tt)*) => { quote_spanned!(Span::mixed_site()=> $($tokens)*) };
 }
@@ -43,27 +44,27 @@ impl Expansion<'_> {
         let Some(body) = body else { return function.into_token_stream() };
 
         let site = self.site();
-        let charges = self.charges(|_| true, |_| hygienic!(charges.push(charge)));
+        let charges = self.charges(|_| true, |_| hygienic!(__charges.push(__charge)));
         let fallible = quote_spanned!(limited.output.span()=> #runtime::__private::Fallible);
         let output = inferred(&limited.output);
         let check = hygienic! {{
             #site
             #charges
-            match #runtime::__private::check(&mut charges).await {
-                ::core::result::Result::Ok(permit) => permit,
-                ::core::result::Result::Err(rejected) => return <#output as #fallible>::rejected(rejected),
+            match #runtime::__private::check(&mut __charges).await {
+                ::core::result::Result::Ok(__permit) => __permit,
+                ::core::result::Result::Err(__rejected) => return <#output as #fallible>::rejected(__rejected),
             }
         }};
         let run = self.run(body);
         body.stmts = vec![verbatim(if limited.limits.iter().any(|limit| limit.refund_on.is_some()) {
             hygienic! {
-                let mut permit = #check;
-                let output = #run;
-                permit.settle(#fallible::ending(&output));
-                output
+                let mut __permit = #check;
+                let __output = #run;
+                __permit.settle(#fallible::ending(&__output));
+                __output
             }
         } else {
-            hygienic!(let _permit = #check; #run)
+            hygienic!(let __permit = #check; #run)
         })];
         function.into_token_stream()
     }
@@ -73,7 +74,7 @@ impl Expansion<'_> {
         let original = limited.function;
         let arguments: Vec<_> = original.sig.inputs.iter().filter_map(typed).collect();
         let names: Vec<_> =
-            (0..arguments.len()).map(|index| format_ident!("argument{index}", span = Span::mixed_site())).collect();
+            (0..arguments.len()).map(|index| format_ident!("__argument{index}", span = Span::mixed_site())).collect();
         let bindings = arguments.iter().zip(&names).map(|(argument, name)| {
             let (attributes, pattern) = (&argument.attrs, &argument.pat);
             hygienic!(#(#attributes)* let #pattern = #name;)
@@ -87,15 +88,15 @@ impl Expansion<'_> {
         function.sig.output = ReturnType::Type(Default::default(), parse_quote!(#runtime::__private::Limited<#output>));
         function.block.stmts = vec![verbatim(hygienic! {
             #site
-            let (mut call, extraction) = #gate.open(limits);
+            let (mut __call, __extraction) = #gate.open(__limits);
             #early
-            let (#(#names,)*) = match extraction.run().await {
-                ::core::result::Result::Ok(arguments) => arguments,
-                ::core::result::Result::Err(refusal) => return call.refused(refusal),
+            let (#(#names,)*) = match __extraction.run().await {
+                ::core::result::Result::Ok(__arguments) => __arguments,
+                ::core::result::Result::Err(__refusal) => return __call.refused(__refusal),
             };
             #(#bindings)*
             #late
-            call.returned(#run)
+            __call.returned(#run)
         })];
 
         let problem = "a limited handler needs the feature `actix` or `axum` of ratelimit-runtime; \
@@ -110,8 +111,8 @@ impl Expansion<'_> {
         let mut body = body.clone();
         // The first `return` of an async block sets the type that later ones are coerced to.
         let hint = hygienic! {
-            if let ::core::option::Option::Some(never) = ::core::option::Option::None::<#output> {
-                return never;
+            if let ::core::option::Option::Some(__never) = ::core::option::Option::None::<#output> {
+                return __never;
             }
         };
         body.stmts.insert(0, verbatim(hint));
@@ -123,19 +124,19 @@ impl Expansion<'_> {
         let (runtime, count) = (&self.runtime, self.limited.limits.len());
         let limits = self.limited.limits.iter().enumerate().map(|(index, limit)| self.limit(index, limit));
         hygienic! {
-            let limits = {
-                fn marker() {}
-                static SITE: #runtime::__private::Site<#count> = #runtime::__private::Site::new();
-                (&SITE, marker)
+            let __limits = {
+                fn __marker() {}
+                static __SITE: #runtime::__private::Site<#count> = #runtime::__private::Site::new();
+                (&__SITE, __marker)
             };
-            let limits = limits.0.limits(limits.1, |_path| [#(#limits),*]);
+            let __limits = __limits.0.limits(__limits.1, |__path| [#(#limits),*]);
         }
     }
 
     fn limit(&self, index: usize, limit: &Options) -> TokenStream {
         let runtime = &self.runtime;
         let suffix = if index == 0 { String::new() } else { format!("#{}", index + 1) };
-        let name = limit.name.as_ref().map_or_else(|| hygienic!([_path, #suffix].concat()), ToTokens::to_token_stream);
+        let name = limit.name.as_ref().map_or_else(|| hygienic!([__path, #suffix].concat()), ToTokens::to_token_stream);
         let service = limit.service.iter();
         let by = limit.by.iter().map(|Source { variant, name }| {
             let name = name.iter();
@@ -152,24 +153,32 @@ impl Expansion<'_> {
         let lease =
             Value::literal(&limit.lease).map(ToTokens::to_token_stream).into_iter().chain(self.count(&limit.lease));
         let (message, shadow) = (Value::literal(&limit.message).into_iter(), limit.shadow);
-        hygienic! {
+        let (computes_lock_time, computes_lock_num) =
+            (Value::computed(&limit.lock_time).is_some(), Value::computed(&limit.lock_num).is_some());
+        let key_parts = limit.key.len();
+        hygienic! {(
             #runtime::Limit::new(#name) #(.service(#service))* #(.by(#by))*
                 #(.algorithm(#runtime::Algorithm::#algorithm))*
                 #(.lock_time(#lock_time))* #(.lock_num(#lock_num))* #(.burst(#burst))*
                 #(.on_outage(#runtime::OnOutage::#on_outage))* #(.refund_on(#runtime::RefundOn::#refund_on))*
-                #(.wait(#wait))* #(.lease(#lease))* #(.message(#message))* .shadow(#shadow)
-        }
+                #(.wait(#wait))* #(.lease(#lease))* #(.message(#message))* .shadow(#shadow),
+            #runtime::__private::Source {
+                computes_lock_time: #computes_lock_time,
+                computes_lock_num: #computes_lock_num,
+                key_parts: #key_parts,
+            },
+        )}
     }
 
     /// A handler's check of the limits that need its arguments, or of those that do not.
     fn check(&self, after_extraction: bool) -> Option<TokenStream> {
         let belongs = |limit: &Options| self.limited.needs_arguments(limit) == after_extraction;
-        let charges = self.charges(belongs, |index| hygienic!(call.add(&mut charges, #index, charge)));
+        let charges = self.charges(belongs, |index| hygienic!(__call.add(&mut __charges, #index, __charge)));
         self.limited.limits.iter().any(belongs).then(|| {
             hygienic! {{
                 #charges
-                if let ::core::result::Result::Err(rejected) = call.check(&mut charges).await {
-                    return call.rejected(rejected);
+                if let ::core::result::Result::Err(__rejected) = __call.check(&mut __charges).await {
+                    return __call.rejected(__rejected);
                 }
             }}
         })
@@ -183,14 +192,14 @@ impl Expansion<'_> {
             let (charge, add) = (self.charge(index, limit), add(index));
             let skip = limit.skip.as_ref().map_or_else(|| quote!(false), ToTokens::to_token_stream);
             hygienic! {
-                let skip: bool = #skip;
-                if !skip {
+                let __skip: bool = #skip;
+                if !__skip {
                     #charge
                     #add;
                 }
             }
         });
-        hygienic!(let mut charges = #runtime::__private::Charges::new(); #(#statements)*)
+        hygienic!(let mut __charges = #runtime::__private::Charges::new(); #(#statements)*)
     }
 
     /// Binds `charge`, with what is evaluated on each call.
@@ -201,7 +210,7 @@ impl Expansion<'_> {
         let cost = count(&limit.cost).chain(Value::literal(&limit.cost).map(ToTokens::to_token_stream));
         let lock_time = Value::computed(&limit.lock_time).map(|value| self.period(value)).into_iter();
         let message = Value::computed(&limit.message).map(borrowed).into_iter();
-        let charge = Ident::new("charge", Span::mixed_site());
+        let charge = Ident::new("__charge", Span::mixed_site());
         let key = limit.key.iter().map(|part| {
             let span = part.span().resolved_at(Span::mixed_site());
             let part = borrowed(part);
@@ -210,7 +219,7 @@ impl Expansion<'_> {
         hygienic! {
             #[allow(unused_imports)]
             use #runtime::__private::{DisplayKey as _, NativeKey as _};
-            let charge = limits[#index].charge()
+            let __charge = __limits[#index].charge()
                 #(.lock_time(#lock_time))* #(.lock_num(#lock_num))* #(.burst(#burst))* #(.cost(#cost))*
                 #(.message(::std::string::ToString::to_string(#message)))*;
             #(#key)*

@@ -1,6 +1,7 @@
 //! A function with all its limits, checked for what only the whole can show.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::ToTokens;
 use syn::{
     Attribute, Error, Expr, ExprPath, FnArg, GenericArgument, ItemFn, Macro, Meta, PatIdent, Result, ReturnType, Type,
     parse_quote,
@@ -10,7 +11,7 @@ use syn::{
 use crate::options::Options;
 
 /// The one argument of an expanded handler.
-pub(crate) const GATE: &str = "limited_request";
+pub(crate) const GATE: &str = "__limited_request";
 
 pub(crate) struct Limited<'a> {
     pub(crate) function: &'a ItemFn,
@@ -50,12 +51,24 @@ impl<'a> Limited<'a> {
         !limit.key.is_empty()
             || limit.per_call().any(|expression| {
                 let uses = self.uses(expression);
-                uses.argument.is_some() || uses.a_macro
+                uses.an_argument || uses.a_macro
             })
     }
 
+    /// Whether it could differ between calls. It goes by words, so as to see into `format!("{user}")`.
+    fn may_vary(&self, expression: &Expr) -> bool {
+        let generics = &self.function.sig.generics;
+        let parameters = generics
+            .type_params()
+            .map(|parameter| &parameter.ident)
+            .chain(generics.const_params().map(|parameter| &parameter.ident));
+        let names: Vec<_> =
+            parameters.chain(&self.arguments).map(Ident::to_string).chain(["self".into(), "Self".into()]).collect();
+        mentions(expression.to_token_stream(), &names)
+    }
+
     fn uses(&self, expression: &Expr) -> Uses<'_> {
-        let mut uses = Uses { arguments: &self.arguments, argument: None, a_macro: false };
+        let mut uses = Uses { arguments: &self.arguments, an_argument: false, a_macro: false };
         uses.visit_expr(expression);
         uses
     }
@@ -65,9 +78,9 @@ impl<'a> Limited<'a> {
             if self.plain && !limit.by.is_empty() {
                 return Err(limit.error("by", "a `plain` function has no request to read `by` from: use `key`"));
             }
-            if let Some(argument) = limit.once().find_map(|expression| self.uses(expression).argument) {
-                let problem = "`service`, `name`, `wait` and `lease` are the same for every call: to count by an argument, use `key`";
-                return Err(Error::new(argument.span(), problem));
+            if let Some(argument) = limit.once().find(|expression| self.may_vary(expression)) {
+                let problem = "`service`, `name`, `wait` and `lease` are read once, so they cannot use an argument, `Self` or a type parameter: to count by an argument, use `key`";
+                return Err(Error::new_spanned(argument, problem));
             }
         }
         if self.plain {
@@ -98,6 +111,19 @@ impl<'a> Limited<'a> {
             None => Ok(()),
         }
     }
+}
+
+fn mentions(tokens: TokenStream, names: &[String]) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => mentions(group.stream(), names),
+        TokenTree::Ident(word) => names.iter().any(|name| word == name),
+        TokenTree::Literal(text) => text
+            .to_string()
+            .split('{')
+            .skip(1)
+            .any(|rest| names.iter().any(|name| rest.split([':', '}']).next() == Some(name))),
+        TokenTree::Punct(_) => false,
+    })
 }
 
 fn output(function: &ItemFn) -> Result<Type> {
@@ -138,16 +164,14 @@ impl Visit<'_> for Bindings {
 /// What an expression mentions.
 struct Uses<'a> {
     arguments: &'a [Ident],
-    argument: Option<Ident>,
+    an_argument: bool,
     /// A macro can name an argument where we cannot see it, as `format!("{user}")` does.
     a_macro: bool,
 }
 
 impl Visit<'_> for Uses<'_> {
     fn visit_expr_path(&mut self, path: &ExprPath) {
-        if let Some(name) = path.path.get_ident().filter(|name| self.arguments.contains(name)) {
-            self.argument = Some(name.clone());
-        }
+        self.an_argument |= path.path.get_ident().is_some_and(|name| self.arguments.contains(name));
     }
 
     fn visit_macro(&mut self, _: &Macro) {

@@ -10,6 +10,9 @@ use crate::{
 /// Redis stores a `concurrency` call as one member per unit of cost.
 const MAX_CONCURRENCY_COST: u64 = 1000;
 
+/// The charges of one call.
+pub type Charges<'a> = smallvec::SmallVec<[Charge<'a>; 2]>;
+
 /// One call's claim on one counter: a [`Limit`], a caller and a cost.
 ///
 /// The limit's numbers can be replaced for this call alone, for instance by a plan's:
@@ -73,6 +76,11 @@ impl<'a> Charge<'a> {
     pub fn message(mut self, message: impl Into<String>) -> Self {
         self.message = Some(Box::new(message.into()));
         self
+    }
+
+    /// Who is charged.
+    pub fn caller(&self) -> &Key {
+        &self.key
     }
 
     /// [`Limiter::check`] on the [current](Limiter::current) limiter.

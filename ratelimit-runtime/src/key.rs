@@ -175,7 +175,10 @@ macro_rules! key_parts {
 
 key_parts!(str, String => |text, key| key.push(Kind::Text, text.as_bytes()));
 key_parts!([u8], Vec<u8> => |bytes, key| key.push(Kind::Text, bytes));
-key_parts!(IpAddr, Ipv4Addr, Ipv6Addr => |ip, key| key.push_address(Kind::Address, IpAddr::from(*ip)));
+key_parts!(IpAddr => |ip, key| key.push_address(Kind::Address, *ip));
+// Without the port, which differs for each connection.
+key_parts!(std::net::SocketAddr => |socket, key| socket.ip().append_to(key));
+key_parts!(Ipv4Addr, Ipv6Addr => |ip, key| key.push_address(Kind::Address, IpAddr::from(*ip)));
 key_parts!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
     => |number, key| itoa::Buffer::new().format(*number).append_to(key));
 

@@ -32,6 +32,9 @@ mod background;
 mod charge;
 mod clock;
 mod config;
+#[cfg(feature = "redis")]
+pub mod control;
+mod declaration;
 mod key;
 mod limit;
 mod limiter;

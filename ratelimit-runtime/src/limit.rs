@@ -9,7 +9,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::{Algorithm, Charge, Key, KeyPart, algorithm::Quota, telemetry};
+use crate::{Algorithm, Charge, Key, KeyPart, algorithm::Quota, declaration::Declaration, telemetry};
 
 /// So many calls per period, under a name. Cheap to clone.
 ///
@@ -46,6 +46,8 @@ pub(crate) struct Spec {
     pub(crate) lease: u64,
     /// Stands for the service, name, algorithm and sources.
     pub(crate) fingerprint: u128,
+    /// Of a limit that an attribute declares.
+    pub(crate) declaration: Option<Arc<Declaration>>,
     pub(crate) labels: telemetry::Labels,
     /// The part of a Redis key that all callers have in common.
     pub(crate) redis_ending: OnceLock<String>,
@@ -66,6 +68,7 @@ impl Limit {
             shadow: false,
             lease: 0,
             fingerprint: 0,
+            declaration: None,
             labels: telemetry::Labels::default(),
             redis_ending: OnceLock::new(),
         };
@@ -151,6 +154,11 @@ impl Limit {
         &self.0.service
     }
 
+    /// What [`by`](Self::by) added, in order.
+    pub fn sources(&self) -> &[By] {
+        &self.0.by
+    }
+
     /// One call by the caller `key`.
     #[inline(always)]
     pub fn key(&self, key: impl KeyPart) -> Charge<'_> {
@@ -165,7 +173,7 @@ impl Limit {
         Charge::new(self, Key::default())
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
     }

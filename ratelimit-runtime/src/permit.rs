@@ -3,9 +3,9 @@
 use std::{borrow::Cow, cmp::Reverse, fmt, time::Duration};
 
 use crate::{
-    Limiter, RefundOn,
+    Limit, Limiter, RefundOn,
     clock::Micros,
-    store::{Receipt, Receipts},
+    store::{Receipt, Receipts, Shadowed},
 };
 
 /// How much of a limit a caller has left.
@@ -46,9 +46,20 @@ pub struct Permit<'a> {
     pub(crate) limiter: Cow<'a, Limiter>,
     pub(crate) usage: Option<Usage>,
     pub(crate) receipts: Receipts,
+    pub(crate) shadowed: Shadowed,
 }
 
-impl Permit<'_> {
+impl<'a> Permit<'a> {
+    #[inline]
+    pub(crate) fn new(limiter: Cow<'a, Limiter>, usage: Option<Usage>, receipts: Receipts) -> Self {
+        Self { limiter, usage, receipts, shadowed: None }
+    }
+
+    /// Whether `limit`, which is in shadow, would have denied the call.
+    pub fn would_deny(&self, limit: &Limit) -> bool {
+        self.shadowed.as_ref().is_some_and(|limits| limits.contains(&limit.0.fingerprint))
+    }
+
     /// What is left of the tightest limit. `None` if no limit was enforced, as in shadow.
     #[inline]
     pub fn usage(&self) -> Option<Usage> {
@@ -75,7 +86,12 @@ impl Permit<'_> {
     /// A permit that no longer borrows its limiter.
     pub fn into_owned(mut self) -> Permit<'static> {
         let limiter = Cow::Owned(Limiter::clone(&self.limiter));
-        Permit { limiter, usage: self.usage, receipts: std::mem::take(&mut self.receipts) }
+        Permit {
+            limiter,
+            usage: self.usage,
+            receipts: std::mem::take(&mut self.receipts),
+            shadowed: self.shadowed.take(),
+        }
     }
 
     pub(crate) fn give_back(&mut self, which: impl Fn(&Receipt) -> bool) {

@@ -40,6 +40,9 @@ pub(crate) struct Labels {
 #[inline]
 pub(crate) fn decision(charge: &Charge<'_>, outcome: Outcome) {
     let spec = &*charge.limit.0;
+    if let Some(declaration) = &spec.declaration {
+        declaration.count(outcome);
+    }
     if outcome != Outcome::Passed {
         let (service, name) = (&*spec.service, &*spec.name);
         tracing::debug!(service, name, key = %charge.key, outcome = outcome.label(), "a call is over its limit or unchecked");
@@ -93,6 +96,6 @@ pub(crate) fn misconfigured(limit: &Limit, problem: &str) {
     let mut said = lock(&SAID);
     if said.len() < MAX_REMEMBERED && said.insert((limit.0.fingerprint, problem.to_owned())) {
         drop(said);
-        tracing::error!(service = limit.service_name(), name = limit.name(), "calls are rejected: {problem}");
+        tracing::error!(service = limit.service_name(), name = limit.name(), "a limit cannot be checked: {problem}");
     }
 }

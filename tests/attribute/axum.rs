@@ -130,3 +130,16 @@ async fn layers_nest() {
     )
     .await;
 }
+
+#[repeat_limit(name = "early", lock_num = 10)]
+#[repeat_limit(lock_num = 1, key = id, wait = "1m")]
+async fn waits(Path(id): Path<u32>) {}
+
+#[tokio::test]
+async fn a_cancelled_waiter_is_charged_to_no_limit() {
+    let _limits = TestLimiter::install();
+    let app = Router::new().route("/{id}", get(waits));
+    let answered = [(); 4].map(|()| futures_util::FutureExt::now_or_never(call(&app, "/1")).is_some());
+    assert_eq!(answered, [true, false, false, false]);
+    assert_eq!(Limit::new("early").lock_num(10).charge().peek().await.unwrap().remaining(), 9);
+}

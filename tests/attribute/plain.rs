@@ -119,3 +119,16 @@ async fn a_computed_value_that_makes_no_sense_is_an_error() {
     assert_eq!(rejected.reason(), Reason::Misconfigured);
     assert!(rejected.to_string().contains("`lock_time` must be a duration"), "{rejected}");
 }
+
+#[repeat_limit(plain, lock_num = 1, key = peer)]
+#[repeat_limit(lock_num = -i32::from(peer.port()), shadow)]
+async fn from_peer(peer: std::net::SocketAddr) -> Result<(), Rejected> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_socket_address_counts_without_its_port_and_a_senseless_shadow_rejects_nothing() {
+    let _limits = TestLimiter::install();
+    assert!(from_peer(([203, 0, 113, 7], 1).into()).await.is_ok());
+    assert_eq!(from_peer(([203, 0, 113, 7], 2).into()).await.unwrap_err().reason(), Reason::OverLimit);
+}

@@ -56,6 +56,19 @@ async fn coerced(request: HttpRequest) -> Result<&'static [u8], Box<dyn std::err
     Ok(b"no")
 }
 
+/// Each of these becomes a struct, which no name in an expansion may meet.
+macro_rules! neighbours {
+    ($($name:ident)+) => {$(
+        #[get("/")]
+        #[repeat_limit(key = 1)]
+        async fn $name() -> &'static str {
+            ""
+        }
+    )+};
+}
+
+neighbours!(charge charges call permit skip output arguments refusal never);
+
 struct Orders;
 struct Users;
 
@@ -97,7 +110,8 @@ fn each_has_its_own_counter_under_its_own_path() {
             .route("/streamed", web::to(streamed))
             .route("/coerced", web::to(coerced))
             .route("/orders", web::to(Orders::list))
-            .route("/users", web::to(Users::list));
+            .route("/users", web::to(Users::list))
+            .service((charge, charges, call, permit, skip, output, arguments, refusal, never));
     });
     for (target, body, name) in [
         ("/below", "below", "below"),

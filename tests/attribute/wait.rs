@@ -46,7 +46,7 @@ async fn a_cancelled_waiter_is_not_charged_and_holds_up_nobody() {
 #[test]
 fn the_number_of_waiters_is_bounded() {
     let _limits = TestLimiter::install();
-    let limit = Limit::new("bounded").lock_num(1).wait(Duration::from_secs(60));
+    let limit = Limit::new("bounded").lock_num(1).wait(Duration::from_secs(90));
     let mut waiters = Vec::new();
     for key in 0..=10_000 {
         assert!(limit.key(key).check().now_or_never().unwrap().is_ok());

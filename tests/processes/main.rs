@@ -1,17 +1,6 @@
 //! The examples, as separate processes that are set up by the environment alone.
 
-use std::process::Command;
-
-use test_support::{Process, Redis, Request, Response, count_statuses, free_port, wait_until};
-
-/// `cargo test` builds the examples beside the tests.
-fn example(name: &str, environment: &[(&str, &str)]) -> (Process, u16) {
-    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
-    let port = free_port();
-    let mut command = Command::new(path);
-    command.env_clear().env("PORT", port.to_string()).envs(environment.iter().copied());
-    (Process::listening(&mut command, port), port)
-}
+use test_support::{Redis, Request, Response, count_statuses, example, wait_until};
 
 #[test]
 fn two_processes_pass_exactly_the_limit_from_the_first_request() {

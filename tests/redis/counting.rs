@@ -125,11 +125,7 @@ async fn a_blocked_runtime_is_not_taken_for_an_outage() {
     let redis = Redis::start();
     let limiter = limiter_with_timeout(&redis.url(), Duration::from_secs(1));
     let limit = hourly("blocked", 1000).on_outage(ratelimit_runtime::OnOutage::Deny);
-    eventually!(
-        "it has a lane",
-        passes(&limiter, &hourly("warm", 1 << 40), 10).await == 10 && redis.info("connected_clients") == "3"
-    );
-    tokio::time::sleep(Duration::from_millis(100)).await;
+    open_a_lane(&limiter, &redis).await;
     let block = async {
         tokio::task::yield_now().await;
         std::thread::sleep(Duration::from_millis(1500));
@@ -200,4 +196,14 @@ async fn metrics_name_the_limit_and_never_the_caller() {
     ] {
         assert!(text.contains(line), "{line} is not in\n{text}");
     }
+}
+
+#[test]
+fn a_release_leaves_a_runtime_that_nobody_drives() {
+    let redis = Redis::start();
+    let (limiter, limit) = (limiter(&redis.url()), hourly("idle", 1).algorithm(Algorithm::Concurrency));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(open_a_lane(&limiter, &redis));
+    assert_eq!(runtime.block_on(passes(&limiter, &limit, 1)), 1);
+    test_support::wait_until("the slot is released", || redis.run::<Vec<String>>("KEYS *idle").is_empty());
 }

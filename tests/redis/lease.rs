@@ -52,3 +52,12 @@ async fn a_lease_ends_with_its_window_and_with_its_quota() {
     hold_a_lease().await;
     assert_eq!(passes(&limiter, &limit.clone().lock_num(1), 5).await, 0);
 }
+
+#[tokio::test]
+async fn waiters_spend_the_lease_that_one_of_them_reserved() {
+    let redis = Redis::start();
+    let limiter = limiter(&redis.url());
+    let limit = hourly("waits", 1000).lock_time(Duration::from_secs(3)).lease(100).wait(Duration::from_secs(5));
+    limiter.check(limit.key("k").cost(1000)).await.unwrap();
+    assert_eq!(passes(&limiter, &limit, 900).await, 900);
+}

@@ -33,3 +33,13 @@ fn hourly(name: &str, lock_num: u64) -> Limit {
 async fn passes(limiter: &Limiter, limit: &Limit, calls: usize) -> usize {
     join_all((0..calls).map(|_| limiter.check(limit.key("k")))).await.iter().filter(|result| result.is_ok()).count()
 }
+
+/// Calls until this thread's runtime has a connection of its own.
+async fn open_a_lane(limiter: &Limiter, redis: &test_support::Redis) {
+    let warm = hourly("warm", 1 << 40);
+    test_support::eventually!(
+        "it has a lane",
+        passes(limiter, &warm, 10).await == 10 && redis.info("connected_clients") == "3"
+    );
+    tokio::time::sleep(Duration::from_millis(100)).await;
+}

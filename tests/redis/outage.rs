@@ -146,3 +146,49 @@ async fn more_load_than_redis_can_take_is_refused_and_lets_no_more_through() {
     );
     assert!(results.iter().flatten().all(|permit| permit.usage().is_some()), "a call passed unchecked");
 }
+
+#[tokio::test]
+async fn a_call_in_progress_keeps_its_slot_through_an_outage() {
+    let mut redis = Redis::start();
+    let (holder, other) = (limiter(&redis.url()), limiter(&redis.url()));
+    let limit = hourly("through", 1).algorithm(Algorithm::Concurrency).lock_time(Duration::from_secs(1));
+    let _permit = holder.check(limit.key("k")).await.unwrap();
+    redis.process.kill();
+    assert_eq!(reason(&holder, &limit).await, Some(Reason::OverLimit));
+    redis.restart();
+    eventually!("the slot is restored", other.peek(limit.key("k")).await.is_ok_and(|usage| usage.remaining() == 0));
+}
+
+#[tokio::test]
+async fn a_thread_that_is_always_late_still_notices_silence() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port);
+    let limiter = limiter_with_timeout(&relay.url(), Duration::from_millis(700));
+    let limit = hourly("late", 1 << 40).on_outage(OnOutage::Deny);
+    open_a_lane(&limiter, &redis).await;
+    relay.forget_connections();
+    tokio::spawn(async {
+        loop {
+            std::thread::sleep(Duration::from_millis(40));
+            tokio::task::yield_now().await;
+        }
+    });
+    assert_eq!(reason(&limiter, &limit).await, Some(Reason::Outage));
+}
+
+#[tokio::test]
+async fn the_first_call_waits_for_a_slow_first_connection() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port);
+    relay.delay_replies(Duration::from_millis(150));
+    let limiter = limiter_with_timeout(&format!("{}/1", relay.url()), Duration::from_millis(500));
+    assert_eq!(reason(&limiter, &hourly("far", 1).on_outage(OnOutage::Deny)).await, None);
+}
+
+#[tokio::test]
+async fn an_acl_that_lacks_one_command_is_a_configuration_error() {
+    let redis = Redis::start();
+    redis.run::<()>("ACL SETUSER app on >secret ~* +@all -zcount");
+    let limiter = limiter(&format!("redis://app:secret@127.0.0.1:{}", redis.port));
+    assert_eq!(reason(&limiter, &hourly("acl", 1)).await, Some(Reason::Misconfigured));
+}

@@ -15,15 +15,16 @@ pub(crate) struct Bucket {
     pub(crate) at: Micros,
     /// Calls per period, at least 1.
     pub(crate) rate: u64,
-    /// When a resetting bucket returns to full.
-    pub(crate) ends: Option<Micros>,
+    /// The first call since it was last forgotten. A resetting bucket's period starts there.
+    pub(crate) opened: Micros,
+    resets: bool,
     period: Micros,
 }
 
 impl Bucket {
     pub(crate) fn new(quota: &Quota, now: Micros) -> Self {
-        let ends = (quota.algorithm == Algorithm::ResettingBucket).then(|| now + quota.period);
-        Self { used: 0, refilled: 0, at: now, rate: quota.lock_num.max(1), ends, period: quota.period }
+        let resets = quota.algorithm == Algorithm::ResettingBucket;
+        Self { used: 0, refilled: 0, at: now, rate: quota.lock_num.max(1), opened: now, resets, period: quota.period }
     }
 
     pub(super) fn with_rate(self, quota: &Quota) -> Self {
@@ -33,7 +34,7 @@ impl Bucket {
     pub(super) fn aged(mut self, now: Micros) -> Option<Self> {
         self.give_back(u128::from(now.saturating_sub(self.at)) * u128::from(self.rate));
         self.at = self.at.max(now);
-        self.ends.map_or(self.used > 0, |ends| now < ends).then_some(self)
+        self.ends().map_or(self.used > 0, |ends| now < ends).then_some(self)
     }
 
     pub(super) fn charge(&mut self, cost: u64) -> Stamp {
@@ -44,7 +45,7 @@ impl Bucket {
     /// All the refill since the charge counts as having returned it, so however refunds and other
     /// calls interleave, the bucket never holds more than if the call had not been made.
     pub(super) fn refund(&mut self, quota: &Quota, cost: u64, charged_at: Stamp) {
-        if self.ends.is_some_and(|ends| charged_at + self.period < ends) {
+        if charged_at < self.opened {
             return;
         }
         let rate = self.rate.max(quota.lock_num);
@@ -55,7 +56,11 @@ impl Bucket {
     pub(super) fn frees_at(&self, calls: u64) -> Micros {
         let lacking = (u128::from(calls) * u128::from(self.period)).saturating_sub(self.refilled.into());
         let time = Micros::try_from(lacking.div_ceil(self.rate.into())).unwrap_or(Micros::MAX);
-        self.at.saturating_add(time).min(self.ends.unwrap_or(Micros::MAX))
+        self.at.saturating_add(time).min(self.ends().unwrap_or(Micros::MAX))
+    }
+
+    fn ends(&self) -> Option<Micros> {
+        self.resets.then(|| self.opened + self.period)
     }
 
     /// Adds `parts / period` calls to the bucket.

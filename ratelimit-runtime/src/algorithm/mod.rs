@@ -106,6 +106,7 @@ impl Counter {
     }
 
     /// What the counter says to a charge that it does not take.
+    #[cfg(feature = "redis")]
     #[inline(always)]
     pub(crate) fn verdict(&self, quota: &Quota, cost: u64, now: Micros) -> Verdict {
         Verdict { usage: self.usage(quota, now), room: self.room(quota, cost, now) }
@@ -150,7 +151,7 @@ impl Counter {
             Self::Sliding(window) => shift(&mut window.newest_start),
             Self::Bucket(bucket) => {
                 shift(&mut bucket.at);
-                bucket.ends.iter_mut().for_each(shift);
+                shift(&mut bucket.opened);
             }
             Self::InProgress(_) => {}
         }

@@ -25,6 +25,23 @@ pub enum Algorithm {
     Concurrency,
 }
 
+impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: [Self; 5] =
+        [Self::FixedWindow, Self::SlidingWindow, Self::TokenBucket, Self::ResettingBucket, Self::Concurrency];
+
+    /// Its name in the attribute and in rules.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindow => "sliding_window",
+            Self::TokenBucket => "token_bucket",
+            Self::ResettingBucket => "resetting_bucket",
+            Self::Concurrency => "concurrency",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Quota {
     pub(crate) algorithm: Algorithm,
@@ -51,6 +68,11 @@ impl Quota {
     #[inline]
     pub(crate) fn set_burst(&mut self, calls: u64) {
         self.burst = calls.min(MAX_CALLS + 1);
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn burst(&self) -> Option<u64> {
+        Some(self.burst).filter(|burst| *burst != NO_BURST)
     }
 
     #[inline]

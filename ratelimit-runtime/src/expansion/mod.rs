@@ -4,15 +4,14 @@
 mod site;
 mod values;
 
-use smallvec::SmallVec;
+pub use crate::charge::Charges;
 
+pub use crate::declaration::Source;
 #[cfg(any(feature = "actix", feature = "axum"))]
 pub use crate::web::gate::{Call, Gate, Limited};
-use crate::{Charge, Limiter, Permit, RefundOn, Rejected};
+use crate::{Limiter, Permit, RefundOn, Rejected};
 pub use site::Site;
 pub use values::{AnyKey, Count, DisplayKey, NativeKey, Period};
-
-pub type Charges<'a> = SmallVec<[Charge<'a>; 2]>;
 
 /// The check of a `plain` function.
 #[inline]

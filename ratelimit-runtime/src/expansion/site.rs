@@ -1,13 +1,8 @@
 //! The limits of one annotated function, built at its first call.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, OnceLock},
-};
+use std::sync::OnceLock;
 
-use once_cell::sync::Lazy;
-
-use crate::{Limit, sync::lock};
+use crate::{Limit, declaration::Source};
 
 pub struct Site<const N: usize>(OnceLock<[Limit; N]>);
 
@@ -19,11 +14,9 @@ impl<const N: usize> Site<N> {
 
     /// `marker` is a function declared inside the annotated one; `build` gets the latter's path.
     #[inline]
-    pub fn limits<M>(&self, _marker: M, build: impl FnOnce(&str) -> [Limit; N]) -> &[Limit; N] {
+    pub fn limits<M>(&self, _marker: M, build: impl FnOnce(&str) -> [(Limit, Source); N]) -> &[Limit; N] {
         self.0.get_or_init(|| {
-            let limits = build(&function_path(std::any::type_name::<M>()));
-            limits.iter().for_each(declare);
-            limits
+            build(&function_path(std::any::type_name::<M>())).map(|(limit, source)| source.declare(limit))
         })
     }
 }
@@ -37,25 +30,4 @@ fn function_path(marker: &str) -> String {
         Some(format!("{}::{handler}", service_type.rsplit_once("::")?.0))
     });
     unrouted.unwrap_or(path)
-}
-
-/// Warns when two attributes give one name different meanings.
-fn declare(limit: &Limit) {
-    static DECLARED: Lazy<Mutex<HashMap<(String, String), Limit>>> = Lazy::new(Mutex::default);
-    let (service, name) = (limit.service_name(), limit.name());
-    let first = lock(&DECLARED).entry((service.into(), name.into())).or_insert_with(|| limit.clone()).clone();
-    let (first, this) = (&first.0, &limit.0);
-    if (first.fingerprint, first.quota.period) != (this.fingerprint, this.quota.period) {
-        tracing::warn!(
-            service,
-            name,
-            "limits of one name differ in `algorithm`, `lock_time` or `by`: they count apart"
-        );
-    } else if first.quota != this.quota {
-        tracing::warn!(
-            service,
-            name,
-            "limits of one name differ in `lock_num` or `burst`: each applies its own to one count"
-        );
-    }
 }

@@ -21,6 +21,10 @@ const MAX_CHARGES: usize = 256;
 impl Limiter {
     #[inline(always)]
     pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
+        #[cfg(feature = "redis")]
+        if let Store::Redis(shared) = &limiter.0.store {
+            charges.iter_mut().for_each(|charge| shared.overrides.apply(charge));
+        }
         if let [charge] = charges
             && let Some((ruling, id)) = limiter.rule_at_once(charge)
         {
@@ -55,7 +59,7 @@ impl Limiter {
     }
 
     async fn decide_in_full<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
-        let count = if charges.len() > 1 { combine(charges)? } else { charges.len() };
+        let count = combine(charges)?;
         let charges = &charges[..count];
         let mut decision = Decision::default();
         let mut result = limiter.attempt(charges, &mut decision).await;
@@ -66,7 +70,7 @@ impl Limiter {
         match result.err().or(decision.denial.map(|denial| denial.rejected)) {
             None => {
                 charges.iter().for_each(|charge| telemetry::decision(charge, Outcome::Passed));
-                Ok(Permit { limiter, usage: decision.usage, receipts: decision.receipts })
+                Ok(Permit { limiter, usage: decision.usage, receipts: decision.receipts, shadowed: decision.shadowed })
             }
             Some(rejected) => {
                 let outcome = if rejected.reason() == Reason::OverLimit { Outcome::Denied } else { Outcome::Failed };
@@ -114,12 +118,13 @@ fn conclude<'a>(
         }
     };
     telemetry::decision(charge, Outcome::Passed);
-    Ok(Permit { limiter, usage: Some(usage), receipts })
+    Ok(Permit::new(limiter, Some(usage), receipts))
 }
 
 /// Moves one charge per counter to the front, and returns how many there are.
 ///
-/// Charges on one counter add up, under the smaller quota. A shadow never adds to an enforced one.
+/// Charges on one counter add up, under the smaller quota. A shadow never adds to an enforced one,
+/// and one whose numbers make no sense is left out.
 fn combine(charges: &mut [Charge<'_>]) -> Result<usize, Rejected> {
     if let Some(extra) = charges.get(MAX_CHARGES) {
         return Err(Rejected::misconfigured(extra.limit, "one call can be checked against 256 counters at most"));
@@ -128,6 +133,10 @@ fn combine(charges: &mut [Charge<'_>]) -> Result<usize, Rejected> {
     for index in 0..charges.len() {
         let (kept, rest) = charges.split_at_mut(index);
         let next = &mut rest[0];
+        if let (true, Err(problem)) = (next.shadow, next.validate()) {
+            telemetry::misconfigured(next.limit, problem);
+            continue;
+        }
         match kept[..count].iter_mut().find(|kept| kept.id() == next.id()) {
             Some(kept) => {
                 if (next.shadow, next.quota.capacity()) < (kept.shadow, kept.quota.capacity()) {

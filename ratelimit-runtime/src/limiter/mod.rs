@@ -118,6 +118,10 @@ impl Limiter {
                 shared.sweep(part, SWEEP_PARTS, inner.clock.now());
             }
         });
+        #[cfg(feature = "redis")]
+        if matches!(inner.store, Store::Redis(_)) {
+            background::spawn(crate::control::follow(Arc::downgrade(&inner)));
+        }
         Ok(Self(inner))
     }
 
@@ -162,7 +166,7 @@ impl Limiter {
         if charge.quota.algorithm != Algorithm::Concurrency {
             let id = charge.id();
             #[cfg(feature = "redis")]
-            if let Store::Redis(Shared { redis, leases }) = &self.0.store {
+            if let Store::Redis(Shared { redis, leases, .. }) = &self.0.store {
                 leases.forget(id);
                 redis.reset(&charge, id).await.map_err(|fault| fault.rejection(charge.limit))?;
             }
@@ -196,6 +200,11 @@ impl Limiter {
     /// The settings that it was built with.
     pub fn config(&self) -> &Config {
         &self.0.config
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn shared(&self) -> Option<&Shared> {
+        if let Store::Redis(shared) = &self.0.store { Some(shared) } else { None }
     }
 
     pub(crate) fn refund(&self, receipt: Receipt) {

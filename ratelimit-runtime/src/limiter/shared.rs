@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::{Limiter, lease::Leases};
 use crate::{
     Charge, Config, Limit, OnOutage, Reason, Rejected,
+    algorithm::{Counter, Room, Verdict},
     clock::{Clock, Micros},
+    control::Overrides,
     store::{
         Decision,
         memory::MemoryStore,
@@ -14,9 +16,10 @@ use crate::{
     telemetry,
 };
 
-pub(super) struct Shared {
-    pub(super) redis: RedisStore,
+pub(crate) struct Shared {
+    pub(crate) redis: RedisStore,
     pub(super) leases: Leases,
+    pub(crate) overrides: Overrides,
 }
 
 impl Shared {
@@ -36,7 +39,11 @@ impl Shared {
             max_denials: max_keys,
             prelude: lua_clock.unwrap_or_default(),
         };
-        Ok(Self { redis: RedisStore::new(settings, local, clock)?, leases: Leases::new(max_keys) })
+        Ok(Self {
+            redis: RedisStore::new(settings, local, clock)?,
+            leases: Leases::new(max_keys),
+            overrides: Overrides::default(),
+        })
     }
 
     pub(super) fn sweep(&self, part: usize, parts: usize, now: Micros) {
@@ -53,6 +60,16 @@ impl Limiter {
         now: Micros,
         decision: &mut Decision,
     ) -> Result<(), Rejected> {
+        // A call that has waited comes here first.
+        let leased = if let [charge] = charges {
+            Some(charge).filter(|charge| charge.limit.0.lease > 0 && !charge.shadow)
+        } else {
+            None
+        };
+        if let Some(usage) = leased.and_then(|charge| shared.leases.spend(charge.id(), charge, now)) {
+            decision.usage = Some(usage);
+            return Ok(());
+        }
         for charge in charges.iter().filter(|charge| !charge.shadow) {
             let id = charge.id();
             if let Some(verdict) = shared.redis.recall(id, charge, now) {
@@ -62,24 +79,27 @@ impl Limiter {
         if decision.denial.is_some() {
             return Ok(());
         }
-        if let [charge] = charges
-            && charge.limit.0.lease > 0
-            && !charge.shadow
+        if let Some(charge) = leased
             && let id = charge.id()
             && let Some(size) = shared.leases.plan(id, charge, now)
         {
             match Box::pin(shared.leases.reserve(&shared.redis, id, charge, size, now, decision)).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
-                Err(fault) => return self.fall_back(vec![(charge, fault)], decision),
+                Err(fault) => return self.fall_back(shared, vec![(charge, fault)], decision),
             }
         }
         let undecided = shared.redis.decide(charges, now, decision).await;
-        if undecided.is_empty() { Ok(()) } else { self.fall_back(undecided, decision) }
+        if undecided.is_empty() { Ok(()) } else { self.fall_back(shared, undecided, decision) }
     }
 
     #[cold]
-    fn fall_back(&self, undecided: Vec<(&Charge<'_>, Fault)>, decision: &mut Decision) -> Result<(), Rejected> {
+    fn fall_back(
+        &self,
+        shared: &Shared,
+        undecided: Vec<(&Charge<'_>, Fault)>,
+        decision: &mut Decision,
+    ) -> Result<(), Rejected> {
         if decision.denial.is_some() {
             return Ok(());
         }
@@ -90,7 +110,14 @@ impl Limiter {
                 (Fault::Outage, OnOutage::Allow) if charge.quota.can_hold(charge.cost) => telemetry::fallback("allow"),
                 (Fault::Outage, OnOutage::Local | OnOutage::Allow) => {
                     telemetry::fallback("local");
-                    local.push(charge.clone());
+                    // Calls that began before the outage are still in progress.
+                    let (held, quota) = (shared.redis.held_slots(charge.id()), &charge.quota);
+                    match Counter::InProgress(held).verdict(quota, charge.cost, 0) {
+                        Verdict { room: Room::Now, .. } => {
+                            local.push(charge.clone().lock_num(quota.lock_num.saturating_sub(held)))
+                        }
+                        denial => decision.note(charge, charge.id(), denial),
+                    }
                 }
                 _ if charge.shadow => {}
                 _ => {

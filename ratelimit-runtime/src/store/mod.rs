@@ -1,6 +1,7 @@
 //! Where counters live. A store decides a list of charges, all or nothing.
 
-#[cfg(all(test, feature = "redis"))]
+#[cfg(test)]
+#[cfg(feature = "redis")]
 mod conformance;
 pub(crate) mod memory;
 #[cfg(feature = "redis")]
@@ -50,6 +51,9 @@ impl Receipt {
 
 pub(crate) type Receipts = SmallVec<[Receipt; 1]>;
 
+/// The fingerprints of the shadow limits that would have denied. Boxed, to keep a permit small.
+pub(crate) type Shadowed = Option<Box<SmallVec<[u128; 2]>>>;
+
 /// What the stores said to the charges of one call.
 ///
 /// A denial can come with receipts, from another shard; the limiter refunds those.
@@ -60,6 +64,7 @@ pub(crate) struct Decision {
     pub(crate) receipts: Receipts,
     /// The enforced limit that stays shut the longest.
     pub(crate) denial: Option<Denial>,
+    pub(crate) shadowed: Shadowed,
 }
 
 pub(crate) struct Denial {
@@ -86,6 +91,7 @@ impl Decision {
             return self.see(charge, usage);
         }
         if charge.shadow {
+            self.shadowed.get_or_insert_default().push(charge.limit.0.fingerprint);
             return telemetry::decision(charge, Outcome::Shadowed);
         }
         let wait = charge.limit.0.wait;

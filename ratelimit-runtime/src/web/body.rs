@@ -21,6 +21,11 @@ impl<B> HeldBody<B> {
         Self { body, permit: permit.holds_slot().then(|| Box::new(permit.into_owned())) }
     }
 
+    /// The body inside.
+    pub fn get_ref(&self) -> &B {
+        &self.body
+    }
+
     /// The bare body if no slot is held, or else the held one after `wrap`.
     #[cfg(any(feature = "actix", feature = "axum"))]
     pub(super) fn erase(self, wrap: impl FnOnce(Self) -> B) -> B {

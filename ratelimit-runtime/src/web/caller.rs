@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 use smallvec::{SmallVec, smallvec};
 
-use super::RequestView;
+use super::{Charges, RequestView};
 use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Kind};
 
 /// The values that a request gives for one source, in order.
@@ -49,12 +49,8 @@ fn cookie_value<'a>(cookie: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
 
 impl Limiter {
     /// What `request` owes `limit`: one charge for each distinct caller that the limit's `by` finds.
-    pub fn charges<'l, R: RequestView>(
-        &self,
-        limit: &'l Limit,
-        request: &R,
-    ) -> Result<impl Iterator<Item = Charge<'l>> + use<'l, R>, Rejected> {
-        Ok(self.keys(limit, request)?.into_iter().map(move |key| Charge::new(limit, key)))
+    pub fn charges<'l>(&self, limit: &'l Limit, request: &impl RequestView) -> Result<Charges<'l>, Rejected> {
+        Ok(self.keys(limit, request)?.into_iter().map(move |key| Charge::new(limit, key)).collect())
     }
 
     pub(super) fn keys(&self, limit: &Limit, request: &impl RequestView) -> Result<Keys, Rejected> {

@@ -49,7 +49,7 @@ pub(super) enum Ending<T> {
 impl<T> Gate<T> {
     pub fn open(mut self, limits: &[Limit]) -> (Call, Extractors<T>) {
         let callers = limits.iter().map(|limit| self.request.keys(&self.limiter, limit)).collect();
-        let permit = Permit { limiter: self.limiter, usage: None, receipts: SmallVec::new() };
+        let permit = Permit::new(self.limiter, None, SmallVec::new());
         (Call { permit, callers, unidentified: None }, Extractors(self.request))
     }
 }
@@ -76,24 +76,17 @@ impl Call {
         }
     }
 
-    /// A denial also refunds the earlier check of this call.
+    /// A denial also refunds the earlier check of this call, and so does leaving while this one waits.
     pub async fn check(&mut self, charges: &mut Charges<'_>) -> Result<(), Rejected> {
-        let checked = match self.unidentified.take() {
-            Some(rejected) => Err(rejected),
-            None => Limiter::decide(self.permit.limiter.clone(), charges).await,
-        };
-        match checked {
-            Ok(mut permit) => {
-                self.permit.usage = Usage::tightest(self.permit.usage, permit.usage);
-                self.permit.receipts.append(&mut permit.receipts);
-                Ok(())
-            }
-            Err(rejected) => {
-                self.permit.give_back(|_| true);
-                self.permit.usage = None;
-                Err(rejected)
-            }
+        let earlier = RefundOnDrop(&mut self.permit);
+        if let Some(rejected) = self.unidentified.take() {
+            return Err(rejected);
         }
+        let mut permit = Limiter::decide(earlier.0.limiter.clone(), charges).await?;
+        std::mem::forget(earlier);
+        self.permit.usage = Usage::tightest(self.permit.usage, permit.usage);
+        self.permit.receipts.append(&mut permit.receipts);
+        Ok(())
     }
 
     pub fn returned<T>(self, value: T) -> Limited<T> {
@@ -106,6 +99,15 @@ impl Call {
 
     pub fn refused<T>(self, refusal: Refusal) -> Limited<T> {
         Limited { permit: self.permit, ending: Ending::Refused(refusal) }
+    }
+}
+
+struct RefundOnDrop<'a>(&'a mut Permit<'static>);
+
+impl Drop for RefundOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.give_back(|_| true);
+        self.0.usage = None;
     }
 }
 
@@ -122,6 +124,6 @@ pub(super) fn middleware_charges<'l>(
 ) -> Result<Charges<'l>, Rejected> {
     match limiter.charges(limit, request) {
         Err(_) if limit.0.shadow => Ok(Charges::new()),
-        charges => charges.map(Iterator::collect),
+        charges => charges,
     }
 }

@@ -23,6 +23,7 @@ pub(crate) use response::Responder;
 pub use response::{Response, problem};
 
 use crate::By;
+pub use crate::charge::Charges;
 
 /// What the limiter reads of a request.
 pub trait RequestView {

@@ -141,6 +141,11 @@ impl Permit<'_> {
         response.map(|body| HeldBody::new(body, self))
     }
 
+    /// Only writes the headers, for a response that does not tell how the request ends.
+    pub fn write_headers(&self, headers: &mut HeaderMap) {
+        self.limiter.write_usage(self.usage, headers);
+    }
+
     pub(super) fn conclude(&mut self, status: u16, headers: &mut impl Headers) {
         match status {
             ..400 => self.settle(RefundOn::Success),

@@ -11,6 +11,10 @@ macro_rules! limited {
     };
 }
 
+// As `#[post("/charge")] async fn charge()` declares.
+#[allow(non_camel_case_types, dead_code)]
+struct charges;
+
 limited!(hourly, "1h", token_bucket);
 
 fn main() {

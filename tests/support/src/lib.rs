@@ -1,7 +1,9 @@
 //! Real servers and small clients for the tests and benchmarks. Everything panics on failure.
 
 mod certificates;
+mod database;
 mod http;
+mod nginx;
 mod process;
 mod redis_group;
 mod redis_server;
@@ -14,8 +16,10 @@ use std::{
 };
 
 pub use certificates::Certificates;
+pub use database::SqlServer;
 pub use http::{Request, Response, count_statuses};
-pub use process::Process;
+pub use nginx::Nginx;
+pub use process::{Process, example};
 pub use redis_group::{Cluster, SentinelGroup};
 pub use redis_server::Redis;
 pub use relay::Relay;

@@ -64,3 +64,11 @@ impl Drop for Process {
         self.kill();
     }
 }
+
+/// Runs one of the examples, and returns its port. `cargo test --workspace` builds them beside the tests.
+pub fn example(name: &str, environment: &[(&str, &str)]) -> (Process, u16) {
+    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
+    let (port, mut command) = (crate::free_port(), Command::new(path));
+    command.env_clear().env("PORT", port.to_string()).envs(environment.iter().copied());
+    (Process::listening(&mut command, port), port)
+}

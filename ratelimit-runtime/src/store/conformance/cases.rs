@@ -208,6 +208,18 @@ on_every_store! {
         }
     }
 
+    async fn a_refund_does_not_reach_past_a_reset(rig) {
+        for algorithm in [FixedWindow, SlidingWindow, TokenBucket, ResettingBucket] {
+            let five = limit("reset", algorithm, 5, DAY);
+            rig.set_time(0);
+            let permit = rig.limiter.check(five.charge().cost(5)).await.unwrap();
+            rig.limiter.reset(five.charge()).await.unwrap();
+            assert_eq!(rig.answer(SECOND, five.charge().cost(5)).await, Pass(0));
+            permit.refund();
+            assert_eq!(rig.remaining(SECOND, five.charge()).await, 0, "{algorithm:?}");
+        }
+    }
+
     async fn slots_are_held_until_dropped(rig) {
         let slots = limit("slots", Concurrency, 3, DAY);
         let two = rig.limiter.check(slots.charge().cost(2)).await.unwrap();

@@ -8,7 +8,7 @@ use polymur_hash::PolymurHash;
 use crate::Charge;
 
 /// 96 bits of a keyed digest of a counter's identity. No caller's value is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
 pub(crate) struct CounterId {
     /// Places the counter in its shard.

@@ -99,6 +99,7 @@ impl<E: Entry> Shard<E> {
     }
 
     /// Adds or replaces an entry, unless the shard is full of entries that must stay.
+    #[cfg(feature = "redis")]
     pub(crate) fn put(&mut self, entry: E, now: Micros) {
         if let Some(old) = self.get(entry.id()) {
             *old = entry;

@@ -152,8 +152,7 @@ fn read_counter(numbers: &mut impl Iterator<Item = u64>, quota: &Quota, now: Mic
         }
         Algorithm::TokenBucket | Algorithm::ResettingBucket => {
             let mut bucket = Bucket::new(quota, now);
-            (bucket.used, bucket.refilled, bucket.at) = (next()?, next()?, next()?);
-            bucket.ends = Some(next()?).filter(|ends| *ends > 0);
+            (bucket.used, bucket.refilled, bucket.at, bucket.opened) = (next()?, next()?, next()?, next()?);
             Counter::Bucket(bucket)
         }
         Algorithm::Concurrency => Counter::InProgress(next()?),

@@ -70,10 +70,18 @@ pub(super) async fn query<T: redis::FromRedisValue>(
     connection: &mut Connection,
     command: &redis::Cmd,
 ) -> RedisResult<T> {
+    drive(&mut connection.1, command.query_async(&mut connection.0)).await
+}
+
+/// Moves a connection's bytes until `reply` comes.
+pub(super) async fn drive<T>(
+    driver: &mut (impl Future<Output = ()> + Unpin),
+    reply: impl Future<Output = RedisResult<T>>,
+) -> RedisResult<T> {
     tokio::select! {
         biased;
-        reply = command.query_async(&mut connection.0) => reply,
-        () = &mut connection.1 => Err(closed()),
+        reply = reply => reply,
+        () = driver => Err(closed()),
     }
 }
 

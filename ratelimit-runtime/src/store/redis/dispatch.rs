@@ -1,6 +1,9 @@
 //! The life of a job: routed to a node, and then settled, rerouted, refused or lost.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use redis::{RedisError, RedisResult, ServerErrorKind};
 use tokio::sync::oneshot;
@@ -24,6 +27,9 @@ use crate::{
 
 /// Keeps a job from spinning while a slot migrates.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(1);
+
+/// How long a node without slots is kept after a call was last sent there.
+const MIGRATION_TARGET_LIFE: Micros = 10_000_000;
 
 impl Shared {
     /// Everything is in slot 0 outside a cluster.
@@ -99,6 +105,10 @@ impl Shared {
             tracing::warn!(keys = repaired, "replaced Redis keys that held something other than a counter");
         }
         for job in batch.jobs {
+            // A renewal restores a slot that an outage let lapse, and so also one whose release overtook it.
+            if job.action == Action::Renew && !self.slots.is_held(&job.items[0].receipt) {
+                self.post(Action::Release, job.items[0].receipt.clone());
+            }
             let unclaimed = match job.caller {
                 Some(caller) => caller.send(Ok(job.items)).err().and_then(Result::ok),
                 None => Some(job.items),
@@ -170,7 +180,13 @@ impl Shared {
                 }
                 match &target {
                     _ if job.made < too_old => shared.refuse(job, &Fault::Overloaded),
-                    Some(endpoint) => shared.node_at(endpoint).submit(&shared, job),
+                    Some(endpoint) => {
+                        let node = shared.node_at(endpoint);
+                        if job.asking {
+                            node.wanted_until.store(shared.clock.now() + MIGRATION_TARGET_LIFE, Relaxed);
+                        }
+                        node.submit(&shared, job);
+                    }
                     None => shared.submit(job),
                 }
             }

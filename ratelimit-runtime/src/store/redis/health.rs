@@ -7,56 +7,50 @@ use redis::{Cmd, RedisError, RedisResult, ServerErrorKind};
 use super::{
     Shared,
     address::{Endpoint, Topology},
-    batch::Batch,
     connect::{self, Connection},
-    job::{Action, Fault, Item},
+    job::Fault,
     keys::{self, SLOTS},
     node::{Node, State},
 };
-use crate::{Health, Limit, store::Receipt};
+use crate::Health;
 
-/// A first connection may need a DNS lookup and a TLS handshake.
+/// A connection takes several round trips, and perhaps a DNS lookup.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Shared {
     pub(super) fn connect_timeout(&self) -> Duration {
-        self.timeout.max(MIN_CONNECT_TIMEOUT)
+        (self.timeout * 4).max(MIN_CONNECT_TIMEOUT)
     }
 
     pub(super) fn load_script(&self) -> Cmd {
         redis::cmd("SCRIPT").arg("LOAD").arg(&self.source).clone()
     }
 
-    /// Loads the script and makes a real charge: a replica or a full server still answers `PING`.
+    /// Loads the script and makes real writes: a replica or a full server still answers `PING`.
     pub(super) async fn probe(&self, connection: &mut Connection, node: &Node) -> RedisResult<()> {
         connect::query::<()>(connection, &self.load_script()).await?;
-
-        let limit = Limit::new("probe").lock_time(Duration::from_secs(1)).lock_num(1 << 40);
-        let charge = limit.charge();
-        let item = |key| Item::new(Receipt { redis_key: Some(key), ..Receipt::new(&charge, charge.id(), 0) });
+        let hash: String =
+            connect::query(connection, redis::cmd("SCRIPT").arg("LOAD").arg(include_str!("lua/probe.lua"))).await?;
         // Keys of two slots make a server that is part of a cluster give itself away.
-        let items = match self.address.topology {
-            Topology::Cluster => vec![item(self.key_on(node))],
-            _ => (0..2).map(|tag| item(self.layout.internal(tag, "probe"))).collect(),
-        };
-        let batch = Batch::new(vec![self.job(Action::Charge, items, None, 0)], &self.slot_ids);
-        match connect::query::<()>(connection, &batch.command(self.script.get_hash())).await {
+        let tags = if self.address.topology == Topology::Cluster { [self.tag_on(node); 2] } else { [0, 1] };
+        let keys = [self.layout.internal(tags[0], "probe"), self.layout.internal(tags[1], "probe-slots")];
+        match connect::query::<()>(connection, redis::cmd("EVALSHA").arg(hash).arg(2).arg(&*keys[0]).arg(&*keys[1]))
+            .await
+        {
             Err(error) if error.kind() == ServerErrorKind::CrossSlot.into() => {
                 Err(connect::unexpected(connect::IS_CLUSTER))
             }
-            Err(error) if error.redirect_node().is_some() => Ok(()),
+            Err(error) if error.redirect_node().is_some() || error.kind() == ServerErrorKind::TryAgain.into() => Ok(()),
             result => result,
         }
     }
 
-    /// A key in a slot that `node` serves, if it serves any.
-    fn key_on(&self, node: &Node) -> Box<str> {
+    /// A hash tag in a slot that `node` serves, if it serves any.
+    fn tag_on(&self, node: &Node) -> u16 {
         let routes = self.routes.load();
-        let is_it = |other: &std::sync::Arc<Node>| other.endpoint == node.endpoint;
-        let tries = if routes.nodes().any(is_it) { SLOTS } else { 0 };
-        let mut keys = (0..tries).map(|tag| self.layout.internal(tag, "probe"));
-        keys.find(|key| routes.node(keys::slot(key)).is_some_and(is_it))
-            .unwrap_or_else(|| self.layout.internal(0, "probe"))
+        let is_there =
+            |tag: &u16| routes.node(keys::slot(&tag.to_string())).is_some_and(|other| other.endpoint == node.endpoint);
+        (0..SLOTS).find(is_there).unwrap_or(0)
     }
 
     /// The state that `error` leads to from `state`, if that is news. News is logged.

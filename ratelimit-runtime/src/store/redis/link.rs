@@ -67,7 +67,7 @@ pub(super) async fn serve(shared: &Arc<Shared>, node: &Node, queue: &Queue, conn
     };
     let mut tick_due = link.quiet_since + TICK;
     let mut tick = Box::pin(background::sleep(Duration::from_micros(TICK)));
-    let mut pause = TICK;
+    let (mut pause, mut has_ticked) = (TICK, false);
     loop {
         while link.trips.len() < MAX_TRIPS
             && let Some(jobs) = queue.take(!link.trips.is_empty())
@@ -76,19 +76,27 @@ pub(super) async fn serve(shared: &Arc<Shared>, node: &Node, queue: &Queue, conn
         }
         let mut next_pause = (pause == HEARTBEAT && !link.trips.is_empty()).then_some(TICK);
         if next_pause.is_none() {
+            // In this order, silence is judged only after the socket has been read: a thread that
+            // was blocked may have a reply waiting.
             let step = tokio::select! {
                 biased;
-                () = &mut tick => link.look_at_deadlines(tick_due, pause).map(Some),
                 () = &mut driver => Err(connect::closed()),
+                () = &mut tick, if !has_ticked => {
+                    has_ticked = true;
+                    tokio::task::yield_now().await;
+                    Ok(None)
+                }
                 Some(reply) = link.replies.next() => {
                     let result = link.receive(reply);
+                    let result = result.and_then(|()| has_ticked.then(|| link.look_at_deadlines(tick_due, pause)).transpose());
                     if result.is_ok() && !link.trips.is_empty() {
                         // The callers just answered send their next batch before another reply is
                         // read, so that this process and Redis work at once and not in turns.
                         tokio::task::yield_now().await;
                     }
-                    result.map(|()| None)
+                    result
                 }
+                () = std::future::ready(()), if has_ticked => link.look_at_deadlines(tick_due, pause).map(Some),
                 () = queue.arrived.notified() => Ok(None),
             };
             match step {
@@ -97,7 +105,7 @@ pub(super) async fn serve(shared: &Arc<Shared>, node: &Node, queue: &Queue, conn
             }
         }
         if let Some(next) = next_pause {
-            (pause, tick_due) = (next, shared.clock.now() + next);
+            (pause, tick_due, has_ticked) = (next, shared.clock.now() + next, false);
             tick.set(background::sleep(Duration::from_micros(pause)));
         }
     }
@@ -193,18 +201,16 @@ impl Link<'_> {
             }
             return Ok(if self.trips.is_empty() && now > self.quiet_since + TICK { HEARTBEAT } else { TICK });
         }
-        let stall = now.saturating_sub(due);
-        if stall > GRACE {
-            // This thread was not listening, which says nothing about Redis.
-            self.quiet_since = now.min(self.quiet_since + stall);
-            return Ok(TICK);
-        }
         if now.saturating_sub(self.quiet_since) >= timeout {
             return Err(connect::silent());
         }
+        if now.saturating_sub(due) > GRACE {
+            // It is this thread that is late, which says nothing about the load on Redis.
+            return Ok(TICK);
+        }
 
         let too_old = now.saturating_sub(timeout + GRACE);
-        let mut waiting = self.queue.take_older(too_old);
+        let mut waiting = self.queue.take_older(too_old, |job| job.caller.is_some());
         let sent =
             self.trips.iter_mut().flat_map(|trip| &mut trip.commands).flatten().flat_map(|batch| &mut batch.jobs);
         sent.chain(&mut waiting).filter(|job| job.made < too_old).for_each(|job| job.fail(&Fault::Overloaded));

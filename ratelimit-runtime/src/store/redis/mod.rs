@@ -5,6 +5,7 @@
 
 mod address;
 mod batch;
+mod board;
 mod connect;
 mod denials;
 mod dispatch;
@@ -86,6 +87,8 @@ struct Shared {
     look_again: Notify,
     /// Whether any server has accepted these settings.
     has_worked: AtomicBool,
+    /// Opened at first use, so that none of its traffic delays a decision.
+    board: tokio::sync::Mutex<Option<(Endpoint, connect::Connection)>>,
 }
 
 impl RedisStore {
@@ -109,6 +112,7 @@ impl RedisStore {
             discovery: watch::Sender::new(State::Starting),
             look_again: Notify::new(),
             has_worked: AtomicBool::new(false),
+            board: tokio::sync::Mutex::default(),
         });
         if shared.address.topology == Topology::Single {
             shared.follow(vec![(routes::ALL_SLOTS, shared.address.endpoints[0].clone())]);
@@ -170,6 +174,11 @@ impl RedisStore {
 
     pub(crate) fn refund(&self, receipt: Receipt) {
         self.0.refund(receipt);
+    }
+
+    /// How many of a counter's `concurrency` slots this process holds in Redis.
+    pub(crate) fn held_slots(&self, id: CounterId) -> u64 {
+        self.0.slots.count(id)
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -7,7 +7,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicU32, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -27,11 +27,13 @@ use super::{
     link,
     queue::{Queue, Refusal},
 };
-use crate::background;
+use crate::{background, clock::micros};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// Calls on the main connection before a lane is opened, so short-lived runtimes open none.
 const CALLS_PER_LANE: u32 = 64;
+/// Jobs that a lane has not sent in this long move to the main connection: its runtime may be idle.
+const LANE_PATIENCE: Duration = Duration::from_millis(50);
 const LANE_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -52,6 +54,8 @@ pub(super) enum State {
 pub(super) struct Node {
     pub(super) endpoint: Endpoint,
     pub(super) state: watch::Sender<State>,
+    /// Until then it is kept though it has no slot: one is migrating to it.
+    pub(super) wanted_until: AtomicU64,
     main: Queue,
     lanes: ArcSwap<Vec<(runtime::Id, Arc<Queue>)>>,
     calls_without_lane: AtomicU32,
@@ -62,6 +66,7 @@ impl Node {
         let node = Arc::new(Self {
             endpoint,
             state: watch::Sender::new(State::Starting),
+            wanted_until: AtomicU64::new(0),
             main: Queue::default(),
             lanes: ArcSwap::default(),
             calls_without_lane: AtomicU32::new(0),
@@ -96,6 +101,10 @@ impl Node {
         }
     }
 
+    pub(super) fn is_up(&self) -> bool {
+        matches!(*self.state.borrow(), State::Up)
+    }
+
     fn fault(&self) -> Fault {
         match &*self.state.borrow() {
             State::Down { fault, .. } => fault.clone(),
@@ -112,6 +121,7 @@ impl Node {
                 match self.connect(&shared).await {
                     Ok(connection) => {
                         self.main.open();
+                        self.main.restart_deadlines(shared.clock.now());
                         self.come_up(&shared);
                         self.serve(&shared, &self.main, connection).await;
                     }
@@ -177,11 +187,21 @@ impl Node {
 
     fn consider_lane(self: &Arc<Self>, shared: &Arc<Shared>, runtime: &Handle) {
         let calls = self.calls_without_lane.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        if !calls.is_multiple_of(CALLS_PER_LANE) || !matches!(*self.state.borrow(), State::Up) {
+        if !calls.is_multiple_of(CALLS_PER_LANE) || !self.is_up() {
             return;
         }
         let lane = Lane { node: self.clone(), shared: shared.clone(), queue: Arc::default() };
         self.lanes.rcu(|lanes| lanes.iter().cloned().chain([(runtime.id(), lane.queue.clone())]).collect::<Vec<_>>());
+        let (node, store) = (self.clone(), shared.clone());
+        background::every(LANE_PATIENCE, Arc::downgrade(&lane.queue), move |queue| {
+            let now = store.clock.now();
+            // A lane that is at work sees to its own deadlines.
+            if !queue.was_served() {
+                for job in queue.take_older(now.saturating_sub(micros(LANE_PATIENCE)), |_| true) {
+                    node.submit_to_main(&store, Job { made: now, ..job });
+                }
+            }
+        });
         runtime.spawn(async move {
             let Lane { node, shared, queue } = &lane;
             match node.connect(shared).await {

@@ -1,6 +1,12 @@
 //! Jobs that wait for one connection.
 
-use std::{collections::VecDeque, sync::Mutex};
+use std::{
+    collections::VecDeque,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use tokio::sync::Notify;
 
@@ -18,6 +24,7 @@ pub(super) struct Queue {
     jobs: Mutex<Option<VecDeque<Job>>>,
     /// Signalled by the first job, and by the one that fills a batch.
     pub(super) arrived: Notify,
+    served: AtomicBool,
 }
 
 pub(super) enum Refusal {
@@ -50,8 +57,14 @@ impl Queue {
         Ok(())
     }
 
+    /// Whether its connection has looked for work since this was last asked.
+    pub(super) fn was_served(&self) -> bool {
+        self.served.swap(false, Relaxed)
+    }
+
     /// The next batch, unless there is none or it would not be `full`.
     pub(super) fn take(&self, full: bool) -> Option<Vec<Job>> {
+        self.served.store(true, Relaxed);
         let mut guard = lock(&self.jobs);
         let jobs = guard.as_mut().filter(|jobs| jobs.len() >= if full { BATCH_KEYS } else { 1 })?;
         let mut keys = 0;
@@ -63,13 +76,18 @@ impl Queue {
         Some(jobs.drain(..count).collect())
     }
 
-    /// Removes the jobs made before `time` whose callers wait.
-    pub(super) fn take_older(&self, time: Micros) -> Vec<Job> {
+    /// Time spent connecting is not Redis's slowness.
+    pub(super) fn restart_deadlines(&self, now: Micros) {
+        lock(&self.jobs).iter_mut().flatten().for_each(|job| job.made = now);
+    }
+
+    /// Removes the `wanted` jobs that were made before `time`.
+    pub(super) fn take_older(&self, time: Micros, wanted: fn(&Job) -> bool) -> Vec<Job> {
         let mut guard = lock(&self.jobs);
         let Some(jobs) = guard.as_mut() else { return Vec::new() };
         let count = jobs.iter().take_while(|job| job.made < time).count();
-        let (late, unawaited): (Vec<_>, Vec<_>) = jobs.drain(..count).partition(|job| job.caller.is_some());
-        for job in unawaited.into_iter().rev() {
+        let (late, others): (Vec<_>, Vec<_>) = jobs.drain(..count).partition(wanted);
+        for job in others.into_iter().rev() {
             jobs.push_front(job);
         }
         late

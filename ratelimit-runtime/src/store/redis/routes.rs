@@ -1,7 +1,12 @@
 //! Which server has which slots, and keeping that true through failovers.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    ops::RangeInclusive,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
+use futures_util::future;
 use redis::{RedisResult, Value};
 
 use super::{
@@ -16,6 +21,8 @@ use crate::background;
 /// After a Sentinel failover the old primary takes writes for seconds, so silence is not waited for.
 const POLL: Duration = Duration::from_millis(500);
 const MIN_PAUSE: Duration = Duration::from_millis(50);
+
+const MAX_ASKED: usize = 7;
 
 pub(super) const ALL_SLOTS: RangeInclusive<u16> = 0..=SLOTS - 1;
 
@@ -44,12 +51,12 @@ impl Shared {
     }
 
     /// Sends calls by `map` from now on, and retires the nodes that it leaves out.
-    pub(super) fn follow(self: &Arc<Self>, mut map: Map) {
-        map.sort_by_key(|(slots, _)| *slots.start());
+    pub(super) fn follow(self: &Arc<Self>, map: Map) {
         let routes = map.iter().map(|(slots, endpoint)| (slots.clone(), self.node_at(endpoint)));
         self.routes.store(Arc::new(Routes(routes.collect())));
         crate::sync::lock(&self.nodes).retain(|endpoint, node| {
-            let stays = map.iter().any(|(_, mapped)| mapped == endpoint);
+            let is_wanted = !map.is_empty() && node.wanted_until.load(Relaxed) > self.clock.now();
+            let stays = is_wanted || map.iter().any(|(_, mapped)| mapped == endpoint);
             if !stays && matches!(node.state.send_replace(State::Retired), State::Down { .. }) && !map.is_empty() {
                 tracing::info!(server = %endpoint, "another Redis server has taken over: counting is shared again");
             }
@@ -92,12 +99,14 @@ impl Shared {
         }
     }
 
-    /// Asks whoever answered last time; failing that, everyone at once.
+    /// Asks whoever answered last time; failing that, several at once. While a node is down, the
+    /// majority decides: one that is cut off from its peers would name the dead primary for good.
     async fn ask_anyone(
         &self,
         informant: &mut Option<(Endpoint, Connection)>,
     ) -> Result<Map, (Endpoint, redis::RedisError)> {
-        if let Some((endpoint, connection)) = informant
+        let has_doubts = self.routes.load().nodes().any(|node| matches!(*node.state.borrow(), State::Down { .. }));
+        if let Some((endpoint, connection)) = informant.as_mut().filter(|_| !has_doubts)
             && let Ok(map) = connect::within(self.timeout, self.ask(endpoint, connection)).await
         {
             return Ok(map);
@@ -110,7 +119,9 @@ impl Shared {
             endpoints.extend(known.keys().filter(|known| !self.address.endpoints.contains(known)).cloned());
             login = &self.address.login;
         }
-        let attempts = endpoints.into_iter().map(|endpoint| {
+        let start = crate::store::memory::random() as usize % endpoints.len();
+        endpoints.rotate_left(start);
+        let attempts = endpoints.into_iter().take(MAX_ASKED).map(|endpoint| {
             Box::pin(async move {
                 let attempt = async {
                     let mut connection = self.connector.open(&endpoint, login).await?;
@@ -122,7 +133,14 @@ impl Shared {
                 }
             })
         });
-        let ((map, answered), _) = futures_util::future::select_ok(attempts).await?;
+        let (first, others) = future::select_ok(attempts).await?;
+        let mut answers = vec![first];
+        if has_doubts {
+            let in_time = others.into_iter().map(|other| tokio::time::timeout(self.timeout.min(POLL), other));
+            answers.extend(future::join_all(in_time).await.into_iter().flatten().flatten());
+        }
+        let votes = |index: &usize| answers.iter().filter(|(map, _)| *map == answers[*index].0).count();
+        let (map, answered) = answers.swap_remove((0..answers.len()).max_by_key(votes).unwrap_or(0));
         *informant = Some(answered);
         Ok(map)
     }
@@ -135,7 +153,8 @@ impl Shared {
             return Ok(vec![(ALL_SLOTS, Endpoint::Tcp(host, port))]);
         }
         let ranges: Vec<Vec<Value>> = connect::query(connection, redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let map: Option<Map> = ranges.iter().map(|range| slot_range(range, asked)).collect();
+        let mut map: Option<Map> = ranges.iter().map(|range| slot_range(range, asked)).collect();
+        map.iter_mut().for_each(|map| map.sort_by_key(|(slots, _)| *slots.start()));
         map.filter(|map| !map.is_empty()).ok_or_else(|| connect::unexpected("the cluster has no map of its slots"))
     }
 }

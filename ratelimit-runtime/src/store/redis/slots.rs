@@ -1,7 +1,7 @@
 //! The `concurrency` slots that this process holds in Redis.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -40,7 +40,7 @@ impl SlotIds {
 /// Slots to renew, and slots whose release Redis has not confirmed.
 #[derive(Default)]
 pub(super) struct Slots {
-    duties: Mutex<HashMap<(CounterId, Stamp), Duty>>,
+    duties: Mutex<BTreeMap<(CounterId, Stamp), Duty>>,
     /// Signalled when the first duty is added.
     pub(super) work: Notify,
 }
@@ -58,6 +58,17 @@ impl Slots {
 
     pub(super) fn let_go(&self, receipt: &Receipt) {
         lock(&self.duties).remove(&(receipt.id, receipt.stamp));
+    }
+
+    pub(super) fn is_held(&self, receipt: &Receipt) -> bool {
+        lock(&self.duties).get(&(receipt.id, receipt.stamp)).is_some_and(|duty| duty.action == Action::Renew)
+    }
+
+    /// How many of one counter's slots are held.
+    pub(super) fn count(&self, id: CounterId) -> u64 {
+        let duties = lock(&self.duties);
+        let held = duties.range((id, 0)..=(id, Stamp::MAX)).filter(|(_, duty)| duty.action == Action::Renew);
+        held.map(|(_, duty)| duty.receipt.cost).sum()
     }
 
     pub(super) fn release_later(&self, receipt: Receipt, now: Micros) {

@@ -1,5 +1,5 @@
 -- The twin of `algorithm/bucket.rs`.
--- Stored as a mark and five numbers: used, refilled, at, rate, and ends (0 in a plain token bucket).
+-- Stored as a mark and five numbers: used, refilled, at, rate, and opened.
 
 local function bucket_algorithm(resets)
   local MARK, LAYOUT = 0x31544b42, '<I4ddddd'
@@ -37,32 +37,32 @@ local function bucket_algorithm(resets)
   end
 
   local function store(key, bucket, used, rate)
-    local at, ends = bucket.at, bucket.ends
-    local expires = resets and ends or at + used * bucket.period / rate
-    store_until(key, pack(LAYOUT, MARK, used, bucket.refilled, at, rate, ends), expires)
+    local at, opened = bucket.at, bucket.opened
+    local expires = resets and opened + bucket.period or at + used * bucket.period / rate
+    store_until(key, pack(LAYOUT, MARK, used, bucket.refilled, at, rate, opened), expires)
   end
 
   return {
     load = function(key, bucket)
       local stored, period = load_packed(key, 44, MARK), bucket.period
       if stored then
-        local _, used, refilled, at, rate, ends = unpack_string(LAYOUT, stored)
+        local _, used, refilled, at, rate, opened = unpack_string(LAYOUT, stored)
         if now > at then
           local calls, parts = multiply_divide(now - at, rate, period)
           at, used, refilled = now, give_back(used, refilled + parts, calls, period)
         end
-        if resets and now < ends or not resets and used > 0 then
-          bucket.used, bucket.refilled, bucket.at, bucket.ends, bucket.stored_rate = used, refilled, at, ends, rate
+        if resets and now < opened + period or not resets and used > 0 then
+          bucket.used, bucket.refilled, bucket.at, bucket.opened, bucket.stored_rate = used, refilled, at, opened, rate
           return
         end
       end
       bucket.used, bucket.refilled, bucket.at, bucket.stored_rate = 0, 0, now, false
-      bucket.ends = resets and now + period or 0
+      bucket.opened = now
     end,
 
     report = function(bucket)
       local out, n = reply, replied
-      out[n + 1], out[n + 2], out[n + 3], out[n + 4] = bucket.used, bucket.refilled, bucket.at, bucket.ends
+      out[n + 1], out[n + 2], out[n + 3], out[n + 4] = bucket.used, bucket.refilled, bucket.at, bucket.opened
       replied = n + 4
     end,
 
@@ -72,7 +72,7 @@ local function bucket_algorithm(resets)
 
     refund = function(key, bucket)
       local rate, period = bucket.stored_rate, bucket.period
-      if not rate or resets and bucket.stamp + period < bucket.ends then
+      if not rate or bucket.stamp < bucket.opened then
         return
       end
       local calls, parts = multiply_divide(math.max(bucket.at - bucket.stamp, 0), math.max(rate, bucket.rate), period)

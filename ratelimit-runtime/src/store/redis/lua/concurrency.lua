@@ -11,11 +11,11 @@ algorithms[4] = function()
     return type(result) == 'table' and repair(result, ...) or result
   end
 
-  -- Runs `command key [option] [score] id ...` for `count` ids.
-  local function on_slots(command, key, option, score, first_id, count)
+  -- Runs `command key [score] id ...` for `count` ids.
+  local function on_slots(command, key, score, first_id, count)
     local last_id = first_id + count - 1
     for start = first_id, last_id, SLOTS_PER_COMMAND do
-      local arguments = { option }
+      local arguments = {}
       for id = start, math.min(start + SLOTS_PER_COMMAND - 1, last_id) do
         arguments[#arguments + 1] = score
         arguments[#arguments + 1] = pack('<d', id)
@@ -24,8 +24,8 @@ algorithms[4] = function()
     end
   end
 
-  local function hold(key, slots, option, count)
-    on_slots('ZADD', key, option, integer(now + slots.period), slots.stamp, count)
+  local function hold(key, slots, count)
+    on_slots('ZADD', key, integer(now + slots.period), slots.stamp, count)
     call('PEXPIRE', key, integer(slots.period / 1000 + 1))
   end
 
@@ -44,16 +44,15 @@ algorithms[4] = function()
       if slots.used > 0 then
         call('ZREMRANGEBYSCORE', key, '-inf', integer(now))
       end
-      hold(key, slots, nil, cost)
+      hold(key, slots, cost)
     end,
 
-    -- XX: a renewal that its release overtook must not take the slot again.
     renew = function(key, slots)
-      hold(key, slots, 'XX', slots.cost)
+      hold(key, slots, slots.cost)
     end,
 
     release = function(key, slots)
-      on_slots('ZREM', key, nil, nil, slots.stamp, slots.cost)
+      on_slots('ZREM', key, nil, slots.stamp, slots.cost)
     end,
   }
 end

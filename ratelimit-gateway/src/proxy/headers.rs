@@ -1,0 +1,183 @@
+//! Headers that belong to one hop, that say who the client is, and that let a page read a refusal.
+
+use std::net::IpAddr;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
+    header::{self, Entry},
+    request::Parts,
+    uri::Authority,
+};
+use smallvec::SmallVec;
+
+use super::Client;
+use crate::request::Malformed;
+
+static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// What a request asked of its connection, in headers that are not passed on as they came.
+pub(super) struct Wishes {
+    pub(super) is_websocket: bool,
+    pub(super) is_grpc: bool,
+    takes_trailers: bool,
+}
+
+fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let names: SmallVec<[_; 4]> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+/// RFC 9110, section 7.6.1.
+pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named = tokens(headers, &header::CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+    let named: SmallVec<[_; 2]> = named.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
+    for name in named.into_iter().filter(|name| name != header::HOST) {
+        headers.remove(name);
+    }
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    remove_where(headers, |name| {
+        matches!(
+            name,
+            "connection"
+                | "keep-alive"
+                | "proxy-connection"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "te"
+                | "transfer-encoding"
+                | "upgrade"
+                | "expect"
+        )
+    });
+}
+
+/// Gives a request of any HTTP version one `Host`, one `Cookie`, and nothing of its connection.
+pub(super) fn normalise(head: &mut Parts) -> Result<Wishes, Malformed> {
+    const BAD_HOST: Malformed = (StatusCode::BAD_REQUEST, "The request must have exactly one valid Host.");
+    let headers = &mut head.headers;
+    if let Some(authority) = head.uri.authority() {
+        headers.insert(header::HOST, authority.as_str().parse().map_err(|_| BAD_HOST)?);
+    }
+    let mut hosts = headers.get_all(header::HOST).iter().map(HeaderValue::as_bytes);
+    let is_name = |host: &[u8]| {
+        !host.is_empty() && host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte))
+    };
+    if !hosts.next().map_or(head.version == Version::HTTP_10, is_name) || hosts.next().is_some() {
+        return Err(BAD_HOST);
+    }
+    if tokens(headers, &header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+        return Err((StatusCode::NOT_IMPLEMENTED, "The only transfer coding that is taken is chunked."));
+    }
+    if head.version == Version::HTTP_2 && headers.get_all(header::COOKIE).iter().nth(1).is_some() {
+        let crumbs: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]));
+        headers.extend(joined.map(|joined| HeaderMap::from_iter([(header::COOKIE, joined)])).unwrap_or_default());
+    }
+
+    let grpc_suffix =
+        headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    let wishes = Wishes {
+        // Any other upgrade, such as h2c, would open a tunnel past the rules.
+        is_websocket: has_token(headers, &header::UPGRADE, "websocket")
+            && has_token(headers, &header::CONNECTION, "upgrade"),
+        is_grpc: head.version == Version::HTTP_2 && grpc_suffix.is_some_and(|suffix| !suffix.starts_with(b"-")),
+        takes_trailers: has_token(headers, &header::TE, "trailers"),
+    };
+    remove_hop_by_hop(headers);
+    Ok(wishes)
+}
+
+/// Whether an upstream could take this header for a proxy's word on the client or the URL.
+fn speaks_for_a_proxy(name: &str) -> bool {
+    if name.contains('_') {
+        return speaks_for_a_proxy(&name.replace('_', "-"));
+    }
+    name.starts_with("x-forwarded")
+        || matches!(
+            name,
+            "forwarded"
+                | "x-real-ip"
+                | "x-client-ip"
+                | "client-ip"
+                | "true-client-ip"
+                | "cf-connecting-ip"
+                | "fastly-client-ip"
+                | "x-cluster-client-ip"
+                | "x-original-url"
+                | "x-rewrite-url"
+        )
+}
+
+pub(super) fn add_forwarding(headers: &mut HeaderMap, client: &Client, caller: IpAddr, wishes: &Wishes) {
+    let config = client.worker.gateway.limiter.config();
+    if !config.trusted_proxies.contains(Some(client.peer)) {
+        remove_where(headers, |name| speaks_for_a_proxy(name) || name == config.client_ip_header);
+    }
+    headers.reserve(4);
+    let peer = &client.peer_text;
+    match headers.entry(&FORWARDED_FOR) {
+        Entry::Vacant(entry) => drop(entry.insert(peer.clone())),
+        Entry::Occupied(mut entry) => {
+            let hops: Vec<_> = entry.iter().chain([peer]).map(HeaderValue::as_bytes).collect();
+            entry.insert(HeaderValue::from_bytes(&hops.join(&b", "[..])).unwrap_or_else(|_| peer.clone()));
+        }
+    }
+    headers.insert(&REAL_IP, if caller == client.peer { peer.clone() } else { address_value(caller) });
+    let scheme = if client.worker.settings.acceptor.is_some() { "https" } else { "http" };
+    headers.entry(&FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    if let Some(host) = headers.get(header::HOST).cloned() {
+        headers.entry(&FORWARDED_HOST).or_insert(host);
+    }
+
+    if wishes.is_websocket {
+        ask_for_websocket(headers);
+    } else if wishes.takes_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+}
+
+pub(super) fn ask_for_websocket(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+pub(super) fn address_value(address: IpAddr) -> HeaderValue {
+    address.to_string().parse().unwrap_or(HeaderValue::from_static("unknown"))
+}
+
+/// HTTP/2 carries the host in the URI.
+pub(super) fn take_authority(headers: &mut HeaderMap) -> Option<Authority> {
+    Authority::try_from(headers.remove(header::HOST)?.as_bytes()).ok()
+}
+
+/// Lets a page read the limit's headers, and all of a refusal of ours to `origin`: it tells nothing private.
+pub(crate) fn allow_page_to_read(headers: &mut HeaderMap, origin: Option<HeaderValue>) {
+    if let Some(origin) = origin {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+        headers.append(header::VARY, HeaderValue::from_static("origin"));
+    }
+    if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
+        let names = "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset";
+        headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(names));
+    }
+}

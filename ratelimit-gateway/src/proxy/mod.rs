@@ -1,0 +1,124 @@
+//! The reverse proxy: one request, from the client through the rules to an upstream and back.
+
+mod body;
+mod connection;
+mod forward;
+mod headers;
+mod pool;
+pub(crate) mod tls;
+mod upstream;
+mod workers;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use body::{Flow, Passing};
+pub(crate) use headers::allow_page_to_read;
+use http::{HeaderValue, Method, StatusCode, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body as _, Incoming};
+use ratelimit_runtime::web::HeldBody;
+use tokio::sync::watch;
+pub(crate) use upstream::{Balancer, Upstream};
+pub(crate) use workers::serve;
+
+use crate::{
+    gateway::{Gateway, Refusal, refusal},
+    request::{MAX_BODY, Request, body_parameters},
+};
+
+pub(crate) struct Settings {
+    pub(crate) client_timeout: Duration,
+    pub(crate) upstream_timeout: Duration,
+    pub(crate) acceptor: Option<tokio_rustls::TlsAcceptor>,
+    pub(crate) connectors: tls::Connectors,
+}
+
+/// What the connections of one thread share.
+struct Worker {
+    gateway: Arc<Gateway>,
+    settings: Arc<Settings>,
+    pools: pool::Pools,
+}
+
+/// One client's connection.
+struct Client {
+    worker: Arc<Worker>,
+    peer: IpAddr,
+    /// The same, ready for forwarding headers.
+    peer_text: HeaderValue,
+    /// Turns true at shutdown, which then waits for every clone of it to be dropped.
+    draining: watch::Receiver<bool>,
+}
+
+type Response = http::Response<HeldBody<Passing>>;
+
+impl Client {
+    async fn respond(&self, request: http::Request<Incoming>) -> Response {
+        let origin = request.headers().get(header::ORIGIN).cloned();
+        let mut response = self.proxy(request).await.unwrap_or_else(|own| own.map(|text| Passing::own(text).into()));
+        if let Some(origin) = origin {
+            let is_own = response.body().get_ref().is_own();
+            allow_page_to_read(response.headers_mut(), is_own.then_some(origin));
+        }
+        response
+    }
+
+    async fn proxy(&self, request: http::Request<Incoming>) -> Result<Response, Refusal> {
+        let Worker { gateway, settings, .. } = &*self.worker;
+        let (mut head, body) = request.into_parts();
+        if head.method == Method::CONNECT {
+            return Err(refusal((StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy.")));
+        }
+        // First, so that the rules see no header that the upstream will not.
+        let wishes = headers::normalise(&mut head).map_err(refusal)?;
+        let mut body = Passing::from(Flow::new(body, (!wishes.is_grpc).then_some(settings.client_timeout)));
+
+        let rules = gateway.rules()?;
+        let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let mut request = Request::new(&head.method, host, target, &head.headers, self.peer).map_err(refusal)?;
+        request.is_preflight &= body.is_end_stream();
+        let mut matched = rules.matching(&request);
+        matched.rules.retain(|rule| rule.spares(&request).is_none());
+
+        if matched.rules.iter().any(|rule| rule.reads_body()) {
+            let bytes = Box::pin(read_body(body)).await?;
+            request.body = body_parameters(&head.headers, request.query, &bytes).map_err(refusal)?;
+            body = bytes.into();
+        }
+        let permit = gateway.decide(&matched.rules, &request).await?;
+        let caller = gateway.limiter.client_ip(&request).unwrap_or(self.peer);
+        drop(request);
+
+        let Some(route) = matched.route else {
+            return Err(refusal((StatusCode::NOT_FOUND, "No route has this host and path.")));
+        };
+        headers::add_forwarding(&mut head.headers, self, caller, &wishes);
+        let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().filter(|_| wishes.is_websocket);
+        let forwarded = forward::forward(&self.worker, &route.upstreams, head, body, &wishes).await;
+        let mut response = permit.finish(forwarded.unwrap_or_else(|own| own.map(Passing::own)));
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let client = client_upgrade.ok_or_else(|| refusal(forward::BAD_ANSWER))?;
+            let upstream = hyper::upgrade::on(&mut response);
+            // The body holds the request's `concurrency` slots, which the tunnel keeps to its end.
+            let held = (std::mem::replace(response.body_mut(), Passing::own(Vec::new()).into()), self.draining.clone());
+            tokio::spawn(forward::tunnel(client, upstream, held));
+        }
+        Ok(response)
+    }
+}
+
+async fn read_body(body: Passing) -> Result<bytes::Bytes, Refusal> {
+    const TOO_LARGE: (StatusCode, &str) = (StatusCode::PAYLOAD_TOO_LARGE, "This request's body can be 64 KiB at most.");
+    if body.size_hint().lower() > MAX_BODY as u64 {
+        return Err(refusal(TOO_LARGE));
+    }
+    match Limited::new(body, MAX_BODY).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(refusal(TOO_LARGE)),
+        Err(error) => {
+            Err(refusal(error.downcast_ref::<body::Broken>().map_or(body::CUT_SHORT, body::Broken::of_request)))
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Routes and rules, ready to match requests.
+
+mod judge;
+mod list;
+mod route;
+mod rule;
+mod source;
+mod tree;
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::bail;
+pub(crate) use judge::Finding;
+use ratelimit_runtime::control::Override;
+pub(crate) use ratelimit_runtime::web::Charges;
+pub(crate) use route::Route;
+pub(crate) use rule::Rule;
+use smallvec::SmallVec;
+pub(crate) use source::Source;
+use tree::Tree;
+
+use crate::{
+    overrides,
+    records::{Kind, Mistake, Record, Records},
+    request::{Request, path::segments},
+};
+
+/// How many bad rows one message names.
+const MAX_REPORTED: usize = 10;
+
+#[derive(Default)]
+pub(crate) struct RuleSet {
+    /// By host; the empty one is for any.
+    routes: HashMap<String, Tree<Route>>,
+    last_resort: Option<Arc<Route>>,
+    /// In their order.
+    pub(crate) rules: Vec<Rule>,
+    /// Indexes of the rules that name no service, and of those that do.
+    for_all: Tree<usize>,
+    by_service: HashMap<String, Tree<usize>>,
+    pub(crate) overrides: Vec<Override>,
+}
+
+pub(crate) struct Matched<'r> {
+    pub(crate) route: Option<&'r Route>,
+    /// Those whose service and path match, in their order.
+    pub(crate) rules: SmallVec<[&'r Rule; 4]>,
+}
+
+pub(crate) fn check(kind: Kind, record: &Record) -> Result<(), Vec<Mistake>> {
+    match kind {
+        Kind::Route => Route::read(record).map(drop),
+        Kind::Rule => Rule::read(record).map(drop),
+        Kind::Override => overrides::read(record).map(drop),
+    }
+}
+
+/// What no two records of a kind may share: the id, however a route spells it.
+pub(crate) fn identity(kind: Kind, record: &Record) -> String {
+    match (kind == Kind::Route).then(|| Route::read(record)) {
+        Some(Ok(route)) => {
+            route.path.folded().fold(route.host.clone(), |start, segment| start + "/" + segment.unwrap_or("{}"))
+        }
+        _ => kind.id(record),
+    }
+}
+
+impl RuleSet {
+    /// Fails, naming the rows, unless every record is good.
+    pub(crate) fn compile(records: &Records, last_resort: Option<Arc<Route>>) -> anyhow::Result<Self> {
+        let (mut set, mut problems, mut routes) = (Self { last_resort, ..Self::default() }, Vec::new(), HashMap::new());
+        for ((kind, id), record) in records {
+            let added = match kind {
+                Kind::Route => Route::read(record).map(|route| {
+                    if let Some(other) = routes.insert(identity(*kind, record), id) {
+                        problems.push(format!("route {id:?} repeats the route {other:?}"));
+                    }
+                    let path = route.path.clone();
+                    set.routes.entry(route.host.clone()).or_default().insert(path.folded(), route);
+                }),
+                Kind::Rule => Rule::read(record).map(|rule| set.rules.push(rule)),
+                Kind::Override => overrides::read(record).map(|entry| set.overrides.push(entry)),
+            };
+            problems
+                .extend(added.err().into_iter().flatten().map(|mistake| format!("{} {id:?}: {mistake}", kind.label())));
+        }
+        if !problems.is_empty() {
+            problems.truncate(MAX_REPORTED);
+            bail!("{}", problems.join("; "));
+        }
+
+        // The records come by name, and this sort keeps that order among equals.
+        set.rules.sort_by_key(|rule| rule.order);
+        for (index, rule) in set.rules.iter().enumerate() {
+            let tree =
+                rule.service.clone().map_or(&mut set.for_all, |service| set.by_service.entry(service).or_default());
+            tree.insert(rule.path.folded(), index);
+        }
+        Ok(set)
+    }
+
+    /// Services that rules name and no route does.
+    pub(crate) fn services_without_route(&self, records: &Records) -> Vec<&str> {
+        let routed: std::collections::HashSet<_> = crate::records::of_kind(records, Kind::Route)
+            .filter_map(|(_, route)| route.get("service")?.as_str())
+            .collect();
+        let is_last_resort = |service: &str| self.last_resort.as_ref().is_some_and(|route| route.service == service);
+        self.by_service
+            .keys()
+            .map(String::as_str)
+            .filter(|service| !routed.contains(service) && !is_last_resort(service))
+            .collect()
+    }
+
+    /// The first reading of the path picks the route; every reading brings its rules.
+    pub(crate) fn matching(&self, request: &Request<'_>) -> Matched<'_> {
+        let has_named_hosts = self.routes.len() > usize::from(self.routes.contains_key(""));
+        let host = if has_named_hosts { route::host_name(request.host) } else { String::new() };
+        let routes: SmallVec<[_; 1]> = request.path.readings.iter().map(|reading| self.route(&host, reading)).collect();
+
+        let mut indexes = SmallVec::<[usize; 4]>::new();
+        let of_services = routes.iter().flatten().filter_map(|route| self.by_service.get(&route.service));
+        for tree in of_services.chain([&self.for_all]) {
+            for reading in &request.path.readings {
+                tree.visit(segments(reading), &mut |&index, is_whole| {
+                    indexes.extend((is_whole || !self.rules[index].exact).then_some(index));
+                });
+            }
+        }
+        indexes.sort_unstable();
+        indexes.dedup();
+        Matched { route: routes[0], rules: indexes.into_iter().map(|index| &self.rules[index]).collect() }
+    }
+
+    /// A route for the host comes before one for any. Then the longest path wins.
+    fn route(&self, host: &str, reading: &str) -> Option<&Route> {
+        let longest_of = |host: &str| {
+            let mut best: Option<&Route> = None;
+            self.routes.get(host)?.visit(segments(reading), &mut |route, _| {
+                if best.is_none_or(|best| route.path.folded().count() > best.path.folded().count()) {
+                    best = Some(route);
+                }
+            });
+            best
+        };
+        longest_of(host).or_else(|| longest_of("")).or(self.last_resort.as_deref())
+    }
+}
