@@ -8,6 +8,8 @@ mod admin;
 mod cli;
 mod database;
 mod explain;
+#[cfg(test)]
+mod fuzz;
 mod gateway;
 mod overrides;
 mod proxy;

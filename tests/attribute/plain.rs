@@ -132,3 +132,18 @@ async fn a_socket_address_counts_without_its_port_and_a_senseless_shadow_rejects
     assert!(from_peer(([203, 0, 113, 7], 1).into()).await.is_ok());
     assert_eq!(from_peer(([203, 0, 113, 7], 2).into()).await.unwrap_err().reason(), Reason::OverLimit);
 }
+
+#[tokio::test]
+async fn the_manuals_picture_of_the_algorithms_is_true() {
+    for algorithm in &ratelimit_runtime::Algorithm::ALL[..4] {
+        let (limits, limit) =
+            (TestLimiter::install(), ratelimit_runtime::Limit::new("picture").algorithm(*algorithm).lock_num(4));
+        let mut line = format!("{:18}", algorithm.name());
+        for call in 0..31 {
+            line.push(if limit.charge().check().await.is_ok() { '#' } else { '.' });
+            line += if call == 0 { "   " } else { "" };
+            limits.advance(Duration::from_millis(if call == 0 { 8000 } else { 500 }));
+        }
+        assert!(include_str!("../../docs/algorithms.md").contains(&line), "{line}");
+    }
+}

@@ -170,4 +170,23 @@ mod tests {
             assert_eq!(caller("forwarded", Request(Some("10.0.0.1"), "forwarded", &[line])), expected, "{line}");
         }
     }
+
+    #[test]
+    fn no_fuzzed_start_of_a_header_outweighs_what_the_proxy_appended() {
+        let config = |name: &str| Config {
+            trusted_proxies: "10.0.0.1".parse().unwrap(),
+            client_ip_header: name.into(),
+            ..Config::default()
+        };
+        for (name, appended) in [("x-forwarded-for", "2.2.2.2"), ("forwarded", r#"for="2.2.2.2:1";host="a,b""#)] {
+            let limiter = Limiter::new(config(name)).unwrap();
+            for forged in
+                test_support::mutations(&[r#"for="[::1]:80";host="a\"b", for=1.1.1.1"#, "1.1.1.1:80, [::1], fe80::1%a"])
+            {
+                let caller = |line: &str| limiter.client_ip(&Request(Some("10.0.0.1"), name, &[line]));
+                assert!(caller(&forged).is_some());
+                assert_eq!(caller(&format!("{forged}, {appended}")), Some([2, 2, 2, 2].into()), "{forged}");
+            }
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod database;
+mod fuzz;
 mod http;
 mod nginx;
 mod process;
@@ -17,6 +18,7 @@ use std::{
 
 pub use certificates::Certificates;
 pub use database::SqlServer;
+pub use fuzz::mutations;
 pub use http::{Request, Response, count_statuses};
 pub use nginx::Nginx;
 pub use process::{Process, example};

@@ -201,4 +201,19 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
         }
     }
+
+    #[test]
+    fn fuzzed_urls_never_panic_or_show_the_password() {
+        let samples = [
+            "rediss://app:hunter2@[::1]:1/3?ca_file=/a",
+            "redis+sentinel://:hunter2@a,b:1/m/4?sentinel_password=hunter2",
+            "redis+unix://:hunter2@/a?db=1",
+        ];
+        for url in test_support::mutations(&samples) {
+            match Address::parse(&url) {
+                Ok(address) => assert!(!address.endpoints.is_empty(), "{url}"),
+                Err(error) => assert!(!error.contains("hunter2"), "{url}: {error}"),
+            }
+        }
+    }
 }
