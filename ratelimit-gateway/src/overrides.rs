@@ -97,5 +97,5 @@ pub(crate) fn address(mut record: Record, announced: &[Announced]) -> Result<Rec
 pub(crate) async fn publish(database: &mut Database, limiter: &Limiter) -> Result<()> {
     let records = database.load().await?;
     let overrides: Vec<_> = of_kind(&records, Kind::Override).filter_map(|(_, record)| read(record).ok()).collect();
-    Ok(limiter.publish_overrides(&overrides).await?)
+    Ok(limiter.publish_overrides(&overrides, true).await?)
 }

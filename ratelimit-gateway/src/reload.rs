@@ -60,7 +60,7 @@ impl Reloader {
             self.bad_rows = match RuleSet::compile(&records, gateway.last_resort.clone()) {
                 Ok(rules) => {
                     tracing::info!(rules = rules.rules.len(), "loaded the rules");
-                    for service in rules.services_without_route(&records) {
+                    for service in crate::rules::services_without_route(&records) {
                         tracing::warn!(service, "rules name a service that no route has, so they apply to nothing");
                     }
                     gateway.install(rules);
@@ -77,10 +77,11 @@ impl Reloader {
 /// Writes the overrides again and again, so that they outlive a flush of Redis.
 pub(crate) async fn publish_overrides(gateway: Arc<Gateway>) {
     loop {
-        // A gateway that has lost its database must not undo what the others know.
-        if let (Some(rules), None) = (gateway.rules.load_full(), &*gateway.database_problem.load()) {
+        if let Some(rules) = gateway.rules.load_full() {
+            // A gateway whose rules may be old only fills a gap: it must not undo what others know.
+            let is_current = gateway.database_problem.load().is_none();
             // The limiter reports trouble with Redis itself.
-            let _ = gateway.limiter.publish_overrides(&rules.overrides).await;
+            let _ = gateway.limiter.publish_overrides(&rules.overrides, is_current).await;
         }
         sleep(POLL).await;
     }

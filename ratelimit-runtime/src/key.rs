@@ -15,7 +15,7 @@ use crate::store::memory::KeyHash;
 /// Who is counted: a sequence of [`KeyPart`]s. It may hold secrets, so `Debug` does not show it.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Key {
-    bytes: SmallVec<[u8; 32]>,
+    bytes: SmallVec<[u8; INLINE]>,
     /// Made as the parts come, which is faster than reading them back.
     hash: KeyHash,
 }
@@ -31,6 +31,7 @@ pub(crate) enum Kind {
     Missing,
 }
 
+const INLINE: usize = 32;
 /// A length from this one up is followed by the real length in eight bytes.
 const LONG: u8 = u8::MAX;
 
@@ -39,6 +40,16 @@ impl Key {
     fn push(&mut self, kind: Kind, bytes: &[u8]) {
         self.hash.add(kind as u8, bytes);
         let length = u8::try_from(bytes.len()).unwrap_or(LONG);
+        // One short part is the usual key, and is built in one copy.
+        let mut inline = [0; INLINE];
+        if let (true, Some([head_kind, head_length, rest @ ..])) =
+            (self.bytes.is_empty(), inline.get_mut(..bytes.len() + 2))
+        {
+            (*head_kind, *head_length) = (kind as u8, length);
+            rest.copy_from_slice(bytes);
+            self.bytes = SmallVec::from_buf_and_len(inline, bytes.len() + 2);
+            return;
+        }
         self.bytes.extend_from_slice(&[kind as u8, length]);
         if length == LONG {
             self.bytes.extend_from_slice(&(bytes.len() as u64).to_le_bytes());

@@ -72,11 +72,10 @@ async fn a_server_that_answers_but_cannot_write_is_an_outage() {
 
 #[tokio::test]
 async fn a_server_that_is_loading_is_an_outage() {
-    let mut redis = Redis::with("key-load-delay 1000\nloading-process-events-interval-bytes 1024\nrdbcompression no");
-    redis.run::<()>(&format!(
-        "MSET {}",
-        (0..3000).map(|key| format!("{key} {key:0>100}")).collect::<Vec<_>>().join(" ")
-    ));
+    // A loading Redis answers once every 2 MB.
+    let mut redis = Redis::with("key-load-delay 1500\nrdbcompression no");
+    let fill = "for key = 1, 3000 do redis.call('SET', key, string.rep('x', 16000)) end";
+    redis::cmd("EVAL").arg(fill).arg(0).exec(&mut redis.connect().unwrap()).unwrap();
     redis.run::<()>("SAVE");
     redis.restart();
     let limiter = limiter(&redis.url());

@@ -65,6 +65,12 @@ impl Arguments {
 
     pub(crate) async fn run(self) -> Result<()> {
         let database = Location::new(&self.database)?;
+        if let Some(file) = database.file().filter(|file| !file.exists()) {
+            eprintln!(
+                "Creating the database {}. If a gateway has another one, name that with --database.",
+                file.display()
+            );
+        }
         let output = match self.command {
             Command::Serve(serve) => return serve.run(database).await,
             Command::Rules(rules) => rules.run(&database).await?,

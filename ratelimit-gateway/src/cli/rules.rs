@@ -84,6 +84,10 @@ async fn import(path: &Path, database: &Location) -> Result<String> {
         }
     };
     let [routes, rules] = [Kind::Route, Kind::Rule].map(|kind| of_kind(&imported, kind).count());
+    let unrouted = crate::rules::services_without_route(&imported).into_iter();
+    let warnings: String = unrouted
+        .map(|service| format!("No route has the service {service:?}, so its rules apply to nothing.\n"))
+        .collect();
     let replace = |records: &mut Records| {
         // A failed `export > file` leaves an empty file, which must not switch every limit off.
         ensure!(
@@ -96,7 +100,7 @@ async fn import(path: &Path, database: &Location) -> Result<String> {
         Ok(())
     };
     database.open().await?.edit(replace).await?;
-    Ok(format!("Imported: routes {routes}, rules {rules}.\n"))
+    Ok(format!("Imported: routes {routes}, rules {rules}.\n{warnings}"))
 }
 
 fn list(records: &Records) -> String {

@@ -2,9 +2,12 @@
 
 mod rows;
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use sqlx::{
     AnyConnection, AssertSqlSafe, Connection, Row, SqlSafeStr,
@@ -32,6 +35,8 @@ pub(crate) struct Location {
 pub(crate) struct Database {
     connection: AnyConnection,
     dialect: Dialect,
+    /// Of a SQLite file, when it was opened.
+    file: Option<(PathBuf, Option<u64>)>,
 }
 
 impl Location {
@@ -70,11 +75,18 @@ impl Location {
         Ok(database)
     }
 
+    /// The file of a SQLite database.
+    pub(crate) fn file(&self) -> Option<PathBuf> {
+        let options =
+            self.url.parse::<sqlx::sqlite::SqliteConnectOptions>().ok().filter(|_| self.dialect == Dialect::Sqlite)?;
+        Some(options.get_filename().into())
+    }
+
     pub(crate) async fn connect(&self) -> Result<Database> {
         let connection = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(&self.url)).await;
         let connection =
             connection.context("the database does not answer")?.context("cannot connect to the database")?;
-        Ok(Database { connection, dialect: self.dialect })
+        Ok(Database { connection, dialect: self.dialect, file: self.file().map(|path| (path.clone(), inode(&path))) })
     }
 }
 
@@ -98,6 +110,9 @@ impl Database {
 
     /// Differs, on one connection, after any change by any means. Far cheaper than [`load`](Self::load).
     pub(crate) async fn version(&mut self) -> Result<Vec<Value>> {
+        if let Some((path, opened)) = &self.file {
+            ensure!(inode(path) == *opened, "{} was removed or replaced", path.display());
+        }
         const TABLES: [&str; 4] =
             ["ratelimit_routes", "ratelimit_rules", "ratelimit_rule_entries", "ratelimit_overrides"];
         let sql = match self.dialect {
@@ -165,6 +180,17 @@ impl Database {
         };
         Ok(rows.iter().map(change).collect())
     }
+}
+
+#[cfg(unix)]
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+}
+
+/// Elsewhere an open file cannot be replaced.
+#[cfg(not(unix))]
+fn inode(_: &Path) -> Option<u64> {
+    None
 }
 
 impl Kind {

@@ -106,6 +106,8 @@ impl Flow {
 pub(super) enum Passing {
     Whole(Full<Bytes>),
     Flowing(Flow),
+    /// An upstream's, left out.
+    Withheld,
 }
 
 impl Passing {
@@ -122,7 +124,7 @@ impl Passing {
     pub(super) fn copy(&self) -> Option<Self> {
         match self {
             Self::Whole(whole) => Some(Self::Whole(whole.clone())),
-            Self::Flowing(_) => None,
+            Self::Flowing(_) | Self::Withheld => None,
         }
     }
 
@@ -152,6 +154,7 @@ impl Body for Passing {
         let flow = match self.get_mut() {
             Self::Whole(whole) => return Pin::new(whole).poll_frame(context).map_err(|never| match never {}),
             Self::Flowing(flow) => flow,
+            Self::Withheld => return Poll::Ready(None),
         };
         let polled = Pin::new(&mut flow.incoming).poll_frame(context).map_err(Broken::Failed);
         let frame = ready!(flow.patience.watch(polled, context));
@@ -165,6 +168,7 @@ impl Body for Passing {
         match self {
             Self::Whole(whole) => whole.is_end_stream(),
             Self::Flowing(flow) => flow.incoming.is_end_stream(),
+            Self::Withheld => true,
         }
     }
 
@@ -172,6 +176,7 @@ impl Body for Passing {
         match self {
             Self::Whole(whole) => whole.size_hint(),
             Self::Flowing(flow) => flow.incoming.size_hint(),
+            Self::Withheld => SizeHint::with_exact(0),
         }
     }
 }

@@ -67,7 +67,7 @@ pub(super) async fn forward(
                 }
                 Err(Failure::Final(answer)) => return Err(failed(answer)),
                 Err(Failure::Broken(again, error)) => {
-                    if is_new {
+                    if is_new && again.is_some() && !error.is_parse() {
                         upstream.mark_dead(&error);
                     }
                     problem = BAD_ANSWER;
@@ -156,13 +156,18 @@ async fn exchange(
 }
 
 fn receive(mut response: Response<Incoming>, loan: Option<Loan>, timeout: Option<Duration>) -> Response<Passing> {
-    headers::remove_hop_by_hop(response.headers_mut());
+    headers::remove_hop_by_hop(response.headers_mut(), |_| false);
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         headers::ask_for_websocket(response.headers_mut());
     }
     // The client's connection does not take on an HTTP/1.0 upstream's ways.
     *response.version_mut() = Version::HTTP_11;
     response.map(|body| Passing::Flowing(Flow::new(body, timeout).holding(loan)))
+}
+
+pub(super) fn without_body(mut response: Response<Passing>) -> Response<Passing> {
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    response.map(|_| Passing::Withheld)
 }
 
 /// Carries a WebSocket until either side closes it, and keeps `held` until then.

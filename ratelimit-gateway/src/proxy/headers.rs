@@ -44,11 +44,11 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     }
 }
 
-/// RFC 9110, section 7.6.1.
-pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+/// RFC 9110, section 7.6.1. `Connection` cannot name away a header that `is_vital`.
+pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_vital: impl Fn(&str) -> bool) {
     let named = tokens(headers, &header::CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
     let named: SmallVec<[_; 2]> = named.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
-    for name in named.into_iter().filter(|name| name != header::HOST) {
+    for name in named.into_iter().filter(|name| !is_vital(name.as_str())) {
         headers.remove(name);
     }
     if headers.contains_key(header::TRANSFER_ENCODING) {
@@ -71,7 +71,7 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// Gives a request of any HTTP version one `Host`, one `Cookie`, and nothing of its connection.
-pub(super) fn normalise(head: &mut Parts) -> Result<Wishes, Malformed> {
+pub(super) fn normalise(head: &mut Parts, client_ip_header: &str) -> Result<Wishes, Malformed> {
     const BAD_HOST: Malformed = (StatusCode::BAD_REQUEST, "The request must have exactly one valid Host.");
     let headers = &mut head.headers;
     if let Some(authority) = head.uri.authority() {
@@ -102,7 +102,7 @@ pub(super) fn normalise(head: &mut Parts) -> Result<Wishes, Malformed> {
         is_grpc: head.version == Version::HTTP_2 && grpc_suffix.is_some_and(|suffix| !suffix.starts_with(b"-")),
         takes_trailers: has_token(headers, &header::TE, "trailers"),
     };
-    remove_hop_by_hop(headers);
+    remove_hop_by_hop(headers, |name| name == "host" || name == client_ip_header || speaks_for_a_proxy(name));
     Ok(wishes)
 }
 

@@ -1,10 +1,12 @@
 //! The reverse proxy: one request, from the client through the rules to an upstream and back.
 
+mod activity;
 mod body;
 mod connection;
 mod forward;
 mod headers;
 mod pool;
+mod sockets;
 pub(crate) mod tls;
 mod upstream;
 mod workers;
@@ -55,9 +57,17 @@ type Response = http::Response<HeldBody<Passing>>;
 impl Client {
     async fn respond(&self, request: http::Request<Incoming>) -> Response {
         let origin = request.headers().get(header::ORIGIN).cloned();
+        let (is_head, is_http_10) = (request.method() == Method::HEAD, request.version() == http::Version::HTTP_10);
         let mut response = self.proxy(request).await.unwrap_or_else(|own| own.map(|text| Passing::own(text).into()));
+        let is_own = response.body().get_ref().is_own();
+        if is_own && is_head {
+            *response.body_mut() = Passing::own(Vec::new()).into();
+        } else if is_http_10 && response.body().size_hint().exact().is_none() {
+            // Its end is the connection's, so hyper must not promise to keep that alive.
+            *response.version_mut() = http::Version::HTTP_10;
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         if let Some(origin) = origin {
-            let is_own = response.body().get_ref().is_own();
             allow_page_to_read(response.headers_mut(), is_own.then_some(origin));
         }
         response
@@ -70,7 +80,7 @@ impl Client {
             return Err(refusal((StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy.")));
         }
         // First, so that the rules see no header that the upstream will not.
-        let wishes = headers::normalise(&mut head).map_err(refusal)?;
+        let wishes = headers::normalise(&mut head, &gateway.limiter.config().client_ip_header).map_err(refusal)?;
         let mut body = Passing::from(Flow::new(body, (!wishes.is_grpc).then_some(settings.client_timeout)));
 
         let rules = gateway.rules()?;
@@ -81,11 +91,18 @@ impl Client {
         let mut matched = rules.matching(&request);
         matched.rules.retain(|rule| rule.spares(&request).is_none());
 
-        if matched.rules.iter().any(|rule| rule.reads_body()) {
-            let bytes = Box::pin(read_body(body)).await?;
-            request.body = body_parameters(&head.headers, request.query, &bytes).map_err(refusal)?;
+        // For a rule in shadow, a body that cannot be read is only a missing value.
+        let must_read = matched.rules.iter().any(|rule| rule.reads_body() && !rule.shadow);
+        let is_small = || body.size_hint().upper().is_some_and(|size| size <= MAX_BODY as u64);
+        if must_read || matched.rules.iter().any(|rule| rule.reads_body()) && is_small() {
+            let bytes = Box::pin(read_body(body, settings.client_timeout)).await?;
+            match body_parameters(&head.headers, request.query, &bytes) {
+                Err(malformed) if must_read => return Err(refusal(malformed)),
+                parameters => request.body = parameters.unwrap_or_default(),
+            }
             body = bytes.into();
         }
+        let is_preflight = request.is_preflight;
         let permit = gateway.decide(&matched.rules, &request).await?;
         let caller = gateway.limiter.client_ip(&request).unwrap_or(self.peer);
         drop(request);
@@ -96,6 +113,8 @@ impl Client {
         headers::add_forwarding(&mut head.headers, self, caller, &wishes);
         let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().filter(|_| wishes.is_websocket);
         let forwarded = forward::forward(&self.worker, &route.upstreams, head, body, &wishes).await;
+        // A preflight can pass an allow list without a key. A browser reads only the head of its answer.
+        let forwarded = forwarded.map(|response| if is_preflight { forward::without_body(response) } else { response });
         let mut response = permit.finish(forwarded.unwrap_or_else(|own| own.map(Passing::own)));
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -109,12 +128,13 @@ impl Client {
     }
 }
 
-async fn read_body(body: Passing) -> Result<bytes::Bytes, Refusal> {
+async fn read_body(body: Passing, timeout: Duration) -> Result<bytes::Bytes, Refusal> {
     const TOO_LARGE: (StatusCode, &str) = (StatusCode::PAYLOAD_TOO_LARGE, "This request's body can be 64 KiB at most.");
     if body.size_hint().lower() > MAX_BODY as u64 {
         return Err(refusal(TOO_LARGE));
     }
-    match Limited::new(body, MAX_BODY).collect().await {
+    let collected = tokio::time::timeout(timeout, Limited::new(body, MAX_BODY).collect()).await;
+    match collected.map_err(|_| refusal(body::Broken::Stalled.of_request()))? {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(refusal(TOO_LARGE)),
         Err(error) => {

@@ -16,6 +16,7 @@ use tokio::{
 
 use super::{
     body::Passing,
+    sockets::UpstreamSocket,
     tls::Connectors,
     upstream::{Scheme, Upstream},
 };
@@ -101,6 +102,7 @@ impl Pool {
         let connect = async {
             let socket = TcpStream::connect((upstream.host(), upstream.port())).await?;
             socket.set_nodelay(true)?;
+            let socket = UpstreamSocket(socket);
             if upstream.scheme != Scheme::Https {
                 return self.handshake(socket, is_http2).await;
             }

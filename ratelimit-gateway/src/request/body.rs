@@ -7,7 +7,7 @@ use futures_util::{FutureExt, stream};
 use http::{HeaderMap, StatusCode, header};
 use serde::{
     Deserializer as _,
-    de::{MapAccess, Visitor},
+    de::{IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ pub(crate) fn body_parameters(
     }
     let mut types = headers.get_all(header::CONTENT_TYPE).iter().map(|value| value.to_str().map_err(|_| UNREADABLE));
     let content_type = types.next().transpose()?.unwrap_or_default();
-    let media_type = content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let media_type = content_type.trim().split([';', ',', ' ']).next().unwrap_or_default().trim().to_ascii_lowercase();
     if types.next().is_some() {
         return Err(UNREADABLE);
     }
@@ -44,7 +44,9 @@ pub(crate) fn body_parameters(
         if is_json {
             let fields = JsonFields(&mut parameters, media_type != "application/x-www-form-urlencoded");
             serde_json::Deserializer::from_slice(json).deserialize_map(fields).map_err(|_| UNREADABLE)?;
-        } else if is_declared && json.contains(&0) {
+        } else if is_wide_json(json)
+            || is_declared && !json.is_empty() && serde_json::from_slice::<IgnoredAny>(json).is_err()
+        {
             return Err(UNREADABLE);
         }
         if !is_declared {
@@ -54,6 +56,12 @@ pub(crate) fn body_parameters(
     // Rails, PHP and servlets look in the query too.
     parameters.add(Parameters::parse(query.as_bytes()), false);
     Ok(parameters)
+}
+
+/// UTF-16 or UTF-32, which Python's JSON reader takes.
+fn is_wide_json(body: &[u8]) -> bool {
+    body.contains(&0)
+        && body.iter().find(|byte| !byte.is_ascii_whitespace() && ![0, 0xfe, 0xff].contains(*byte)) == Some(&b'{')
 }
 
 async fn read_multipart(content_type: &str, body: &Bytes, parameters: &mut Parameters<'static>) -> multer::Result<()> {

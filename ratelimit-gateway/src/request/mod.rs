@@ -79,7 +79,14 @@ impl<'a> Request<'a> {
     pub(crate) fn may_be(&self, method: &str) -> bool {
         let overrides =
             METHOD_OVERRIDES.iter().flat_map(|name| self.headers.get_all(name)).map(|value| value.as_bytes());
-        let mut claimed = std::iter::once(self.method.as_str().as_bytes()).chain(overrides);
+        let in_query = if self.method == Method::POST {
+            Parameters::parse(self.query.as_bytes()).values("_method")
+        } else {
+            Values::new()
+        };
+        let mut claimed = std::iter::once(self.method.as_str().as_bytes())
+            .chain(overrides)
+            .chain(in_query.iter().map(|value| &**value));
         claimed.any(|claimed| {
             claimed.eq_ignore_ascii_case(method.as_bytes()) || method == "GET" && claimed.eq_ignore_ascii_case(b"HEAD")
         })

@@ -77,7 +77,13 @@ impl Rule {
     fn refusal(&self, request: &Request<'_>, subjects: &[Subject<'_>]) -> Option<&'static str> {
         let list = self.list.as_ref();
         // A page could never send its key if the preflight, which cannot carry it, were refused.
-        let is_excused = || request.is_preflight && self.by.iter().all(|source| source.is_absent_from_preflights());
+        let is_excused = || {
+            let is_missing =
+                |subject: &Subject<'_>| matches!(subject, Subject::Text { counted, .. } if counted.is_empty());
+            request.is_preflight
+                && self.by.iter().all(|source| source.is_absent_from_preflights())
+                && subjects.iter().all(is_missing)
+        };
         match self.mode {
             Mode::BlockAll => Some("its mode is `block_all`"),
             Mode::DenyList if subjects.iter().any(|subject| list.is_some_and(|list| list.may_hold(subject))) => {

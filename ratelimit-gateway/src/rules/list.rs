@@ -9,7 +9,10 @@ use super::{
     source::{Source, Subject},
     tree::{Pattern, Prefixes},
 };
-use crate::records::Fields;
+use crate::{
+    records::Fields,
+    request::path::{Path, decode, fold},
+};
 
 pub(crate) enum List {
     /// Sorted and apart. IPv4 and IPv6 are kept from meeting by the first element.
@@ -46,8 +49,18 @@ impl List {
                 ranges.get(ranges.partition_point(|range| *range.end() < ip)).is_some_and(|range| range.contains(&ip))
             }
             (Self::Paths(prefixes), Subject::Path(path)) => prefixes.may_cover(path),
-            (Self::Text { counted: entries, .. }, Subject::Text { counted, .. }) => {
-                !counted.is_empty() && entries.contains(&digest(counted)) || self.surely_holds(subject)
+            (Self::Text { counted: entries, written }, Subject::Text { counted, path, .. }) => {
+                // A digest cannot be put in lower case, so the segment is tried as it was sent.
+                let has_segment = |path: &Path<'_>| {
+                    let is_it = |piece: &str| {
+                        fold(piece).as_bytes() == &**counted
+                            && written.contains(&digest(piece.trim_end_matches(['.', ' ']).as_bytes()))
+                    };
+                    decode(&decode(path.raw)).split(['/', '\\', ';', '\0']).any(is_it)
+                };
+                !counted.is_empty() && entries.contains(&digest(counted))
+                    || self.surely_holds(subject)
+                    || path.is_some_and(has_segment)
             }
             _ => false,
         }

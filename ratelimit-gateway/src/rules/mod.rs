@@ -7,7 +7,10 @@ mod rule;
 mod source;
 mod tree;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use anyhow::bail;
 pub(crate) use judge::Finding;
@@ -21,7 +24,7 @@ use tree::Tree;
 
 use crate::{
     overrides,
-    records::{Kind, Mistake, Record, Records},
+    records::{Kind, Mistake, Record, Records, of_kind},
     request::{Request, path::segments},
 };
 
@@ -65,6 +68,14 @@ pub(crate) fn identity(kind: Kind, record: &Record) -> String {
     }
 }
 
+/// Services that rules name and neither a route nor `--upstream` has.
+pub(crate) fn services_without_route(records: &Records) -> BTreeSet<String> {
+    let named =
+        |kind| of_kind(records, kind).filter_map(|(_, record)| Some(record.get("service")?.as_str()?.to_lowercase()));
+    let routed = named(Kind::Route).chain([route::LAST_RESORT.into()]).collect();
+    &named(Kind::Rule).collect::<BTreeSet<_>>() - &routed
+}
+
 impl RuleSet {
     /// Fails, naming the rows, unless every record is good.
     pub(crate) fn compile(records: &Records, last_resort: Option<Arc<Route>>) -> anyhow::Result<Self> {
@@ -92,24 +103,14 @@ impl RuleSet {
         // The records come by name, and this sort keeps that order among equals.
         set.rules.sort_by_key(|rule| rule.order);
         for (index, rule) in set.rules.iter().enumerate() {
-            let tree =
-                rule.service.clone().map_or(&mut set.for_all, |service| set.by_service.entry(service).or_default());
+            let tree = rule
+                .service
+                .as_deref()
+                .map(str::to_lowercase)
+                .map_or(&mut set.for_all, |service| set.by_service.entry(service).or_default());
             tree.insert(rule.path.folded(), index);
         }
         Ok(set)
-    }
-
-    /// Services that rules name and no route does.
-    pub(crate) fn services_without_route(&self, records: &Records) -> Vec<&str> {
-        let routed: std::collections::HashSet<_> = crate::records::of_kind(records, Kind::Route)
-            .filter_map(|(_, route)| route.get("service")?.as_str())
-            .collect();
-        let is_last_resort = |service: &str| self.last_resort.as_ref().is_some_and(|route| route.service == service);
-        self.by_service
-            .keys()
-            .map(String::as_str)
-            .filter(|service| !routed.contains(service) && !is_last_resort(service))
-            .collect()
     }
 
     /// The first reading of the path picks the route; every reading brings its rules.

@@ -6,7 +6,11 @@ use crate::{
     records::{Fields, Kind, Mistake, Record},
 };
 
+/// The service of `--upstream`.
+pub(super) const LAST_RESORT: &str = "default";
+
 pub(crate) struct Route {
+    /// In lower case.
     pub(crate) service: String,
     /// [Normalised](host_name), or empty for any.
     pub(super) host: String,
@@ -25,7 +29,7 @@ impl Route {
                 .ok_or(format!("must be one name in ASCII, with no port or wildcard, not {host:?}"))
         });
         let route = Self {
-            service: fields.required("service").into(),
+            service: fields.required("service").to_lowercase(),
             host: host.unwrap_or_default(),
             path: fields.parsed("path", Pattern::parse).unwrap_or_default(),
             upstreams: Balancer::new(fields.list("upstreams", str::parse)),
@@ -39,7 +43,7 @@ impl Route {
     /// The route of `--upstream`.
     pub(crate) fn last_resort(upstream: Upstream) -> Self {
         Self {
-            service: "default".into(),
+            service: LAST_RESORT.into(),
             host: String::new(),
             path: Pattern::default(),
             upstreams: Balancer::new(vec![upstream]),
@@ -49,6 +53,6 @@ impl Route {
 
 /// In lower case, without a port or a trailing dot.
 pub(super) fn host_name(host: &str) -> String {
-    let name = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(host, |(name, _)| name);
-    name.trim_end_matches('.').to_ascii_lowercase()
+    let name = if host.starts_with('[') { host.split_inclusive(']').next() } else { host.split(':').next() };
+    name.unwrap_or_default().trim_end_matches('.').to_ascii_lowercase()
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, net::IpAddr};
 use http::HeaderName;
 use ratelimit_runtime::{
     By, Limiter,
-    web::{self, Values},
+    web::{self, RequestView, Values},
 };
 use smallvec::{SmallVec, smallvec};
 
@@ -39,6 +39,8 @@ pub(crate) enum Subject<'a> {
     Text {
         counted: Cow<'a, [u8]>,
         certain: Option<Cow<'a, [u8]>>,
+        /// The path that it is a segment of, which still has its letter case.
+        path: Option<&'a Path<'a>>,
     },
 }
 
@@ -128,7 +130,11 @@ impl Source {
             }
             Self::Url => smallvec![Subject::Path(path)],
             _ => {
-                let subject = |value| Subject::Text { certain: certain(&value), counted: trimmed(value) };
+                let subject = |value| Subject::Text {
+                    certain: certain(&value),
+                    counted: trimmed(value),
+                    path: matches!(self, Self::Path(..)).then_some(path),
+                };
                 self.raw_values(request, pattern).into_iter().map(subject).collect()
             }
         }
@@ -160,17 +166,53 @@ impl Source {
                     .map(|(_, value)| value.as_bytes().into());
                 alike.chain((!request.headers.contains_key(name)).then(Cow::default)).collect()
             }
-            Self::Cookie(cookie) => Some(web::values(request, cookie))
-                .filter(|values| !values.is_empty())
-                .unwrap_or(smallvec![Cow::default()]),
+            Self::Cookie(cookie) => cookie_values(request, cookie),
         }
+    }
+}
+
+/// The cookie's values, and what ASP.NET (any letter case) and Python (octal escapes) might read for it.
+fn cookie_values<'a>(request: &'a Request<'a>, cookie: &By) -> Values<'a> {
+    let mut values = web::values(request, cookie);
+    if values.is_empty() {
+        values.push(Cow::default());
+    }
+    let By::Cookie(name) = cookie else { return values };
+    let cookies = request
+        .header("cookie")
+        .flat_map(|line| line.split(|byte| *byte == b';'))
+        .filter_map(|pair| str::from_utf8(pair).ok()?.split_once('='));
+    for (found, value) in cookies.map(|(found, value)| (found.trim(), value.trim())) {
+        if found.eq_ignore_ascii_case(name) && (found != name || value.contains('\\')) {
+            values.push(unescaped(decode(value.trim_matches('"')).as_bytes()).into());
+        }
+    }
+    values
+}
+
+fn unescaped(mut text: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, rest) = match text {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a & 7) << 6 | (b & 7) << 3 | (c & 7), rest)
+            }
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (*byte, rest),
+            [] => return bytes,
+        };
+        bytes.push(byte);
+        text = rest;
     }
 }
 
 /// Many upstreams trim what they read.
 fn trimmed(value: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    fn trim(bytes: &[u8]) -> &[u8] {
+        let is_blank = |letter: char| letter.is_whitespace() || matches!(letter, '\0' | '\u{feff}');
+        str::from_utf8(bytes).map_or(bytes.trim_ascii(), |text| text.trim_matches(is_blank).as_bytes())
+    }
     match value {
-        Cow::Borrowed(bytes) => bytes.trim_ascii().into(),
-        Cow::Owned(bytes) => bytes.trim_ascii().to_vec().into(),
+        Cow::Borrowed(bytes) => trim(bytes).into(),
+        Cow::Owned(bytes) => trim(&bytes).to_vec().into(),
     }
 }

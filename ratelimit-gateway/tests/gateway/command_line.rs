@@ -43,6 +43,9 @@ fn an_import_reports_every_mistake_with_its_line_and_changes_nothing() {
     assert!(rig.import("[[rule]]\nname = oops\n").unwrap_err().contains("line 2"));
     assert!(rig.import("\n").unwrap_err().contains("is empty"));
     assert_eq!(rig.export(), "[[rule]]\nname = \"kept\"\n");
+    assert!(
+        rig.import("[[rule]]\nname = 'a'\nservice = 'shpo'").unwrap().contains("No route has the service \"shpo\"")
+    );
 }
 
 #[test]

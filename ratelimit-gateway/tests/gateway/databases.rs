@@ -16,6 +16,13 @@ fn sqlite() {
     gateway.expect(&[("/", 503)]);
     std::fs::create_dir(rig.directory.path().join("later")).unwrap();
     gateway.until("/", 200);
+
+    for file in ["rules.db", "rules.db-wal", "rules.db-shm"] {
+        std::fs::remove_file(rig.directory.path().join("later").join(file)).unwrap();
+    }
+    gateway.until_logged("the last good rules stay in force");
+    rig.import("rule = [{ name = 'new', mode = 'block_all' }]").unwrap();
+    gateway.until("/", 403);
 }
 
 #[test]

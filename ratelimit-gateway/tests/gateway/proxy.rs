@@ -219,3 +219,48 @@ fn sigterm_lets_requests_finish_and_waits_for_no_idle_connection() {
     wait_until("it ends", || gateway.process.exit_status().is_some_and(|status| status.success()));
     assert!(!gateway.process.output().contains("--drain-timeout"));
 }
+
+#[test]
+fn an_answer_reaches_a_client_that_is_still_uploading() {
+    let rig = Rig::new();
+    let gateway = rig.serve(r#"rule = [{ name = "closed", path = "/closed", mode = "block_all" }]"#);
+    for (path, status) in [("/closed", 403), ("/early", 413)].repeat(3) {
+        let mut stream = request(&format!("POST {path} | content-length: {}", 20 << 20)).open(gateway.port);
+        stream.get_mut().write_all(&vec![0; 20 << 20]).unwrap();
+        assert_eq!(Response::read_head(&mut stream).status, status);
+    }
+}
+
+#[test]
+fn an_http2_client_that_stops_reading_loses_its_slot_and_a_refused_head_has_no_body() {
+    let rig = Rig::new();
+    rig.import(r#"rule = [{ name = "one", algorithm = "concurrency", lock_time = 10, lock_num = 1 }]"#).unwrap();
+    let gateway = rig.start(&["--upstream", &rig.upstream.url(), "--client-timeout", "2s"]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _unread = runtime.block_on(async {
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
+        let (mut sender, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await.unwrap();
+        tokio::spawn(connection);
+        let [get, head] = ["GET", "HEAD"].map(|method| {
+            http::Request::builder().method(method).uri("http://a/large").body(Full::<Bytes>::default()).unwrap()
+        });
+        let (unread, refused) = (sender.send_request(get).await.unwrap(), sender.send_request(head).await.unwrap());
+        assert_eq!((refused.status().as_u16(), refused.collect().await.unwrap().to_bytes().len()), (429, 0));
+        (sender, unread)
+    });
+    gateway.until("/", 200);
+}
+
+#[test]
+fn an_http_10_client_is_not_promised_a_connection_that_ends_with_the_body() {
+    let rig = Rig::new();
+    let gateway = rig.serve(NO_RULES);
+    let mut client = TcpStream::connect(("127.0.0.1", gateway.port)).unwrap();
+    client.write_all(b"GET /stall HTTP/1.0\r\nconnection: keep-alive\r\n\r\n").unwrap();
+    let response = Response::read_head(&mut std::io::BufReader::new(client));
+    assert_eq!(
+        (response.header("connection"), response.headers.iter().filter(|(name, _)| name == "connection").count()),
+        (Some("close"), 1)
+    );
+}

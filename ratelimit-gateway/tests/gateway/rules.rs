@@ -126,6 +126,8 @@ fn a_preflight_uses_no_quota_of_its_request_and_a_page_can_read_the_denial() {
         ("OPTIONS /", 403),
         (&format!("{preflight} | >a=1"), 403),
     ]);
+    gateway.expect(&[(&format!("{preflight} | x-key: guess"), 403)]);
+    assert_eq!(request(preflight).send(gateway.port).body, "");
     let denied = request("POST / | x-key: k | origin: https://app.example").send(gateway.port);
     assert_eq!((denied.status, denied.header("access-control-allow-origin")), (429, Some("https://app.example")));
     assert!(denied.header("access-control-expose-headers").unwrap().contains("retry-after"));

@@ -78,7 +78,7 @@ fn a_path_cannot_leave_its_services_rules_behind() {
     let url = rig.upstream.url();
     let routes = format!(r#"route = [{{ service = "admin", path = "/admin", upstreams = ["{url}"] }}]"#);
     let gateway =
-        rig.serve(&(routes + "\n" + r#"rule = [{ name = "closed", service = "admin", mode = "block_all" }]"#));
+        rig.serve(&(routes + "\n" + r#"rule = [{ name = "closed", service = "Admin", mode = "block_all" }]"#));
     gateway.expect(&[("/public", 200), ("/ADMIN", 403), ("/public/../admin", 403), ("/admin/../public", 403)]);
 }
 
@@ -162,4 +162,51 @@ fn of_a_parameter() {
         ("/keys | x_key: good", 403),
         ("/keys | x-key: good | connection: x-key", 403),
     ]);
+}
+
+#[test]
+fn of_a_host_a_method_a_caller_and_a_hidden_value() {
+    let rig = Rig::new();
+    let routes =
+        format!(r#"route = [{{ service = "shop", host = "shop.test", upstreams = ["{}"] }}]"#, rig.upstream.url());
+    let rules = r#"
+        rule = [
+            { name = "host", service = "shop", mode = "block_all" },
+            { name = "method", methods = ["DELETE"], mode = "block_all" },
+            { name = "caller", by = "ip", mode = "deny_list", list = ["1.1.1.1"] },
+            { name = "body", path = "/b", by = "body:phone", mode = "deny_list", list = ["555"] },
+            { name = "watch", path = "/w", by = "body:phone", lock_time = 1, lock_num = 0, shadow = true },
+            { name = "cookie", by = "cookie:sid", mode = "deny_list", list = ["abc"] },
+            { name = "digest", path = "/t/{id}", by = "path:id", mode = "deny_list", list = ["sha256:DIGEST"] },
+        ]"#;
+    let gateway =
+        rig.serve(&(routes + &rules.replace("DIGEST", &hex::encode(<sha2::Sha256 as sha2::Digest>::digest("AbC")))));
+    for row in [
+        "/ | host: shop.test:80:80",
+        "POST /?_method=delete",
+        "/ | ip: 1.1.1.1 | connection: x-forwarded-for",
+        "/ | cookie: SID=abc",
+        r#"/ | cookie: sid="\141bc""#,
+        "POST /b | >phone=555%00",
+        "POST /b | >phone=%C2%A0555",
+        "//t/AbC",
+        "/t/./A%62C;x",
+    ] {
+        gateway.expect(&[(row, 403)]);
+    }
+    let post =
+        |path, content_type, body: &[u8]| Request::new("POST", path).body(content_type, body).send(gateway.port).status;
+    assert_eq!(post("/b", "application/x-www-form-urlencoded,json", b"phone=555"), 403);
+    assert_eq!(
+        [post("/b", "application/json", br#"/**/{"phone":"555"}"#), post("/b", "text/plain", b"\xff\xfe{\0")],
+        [400; 2]
+    );
+    assert_eq!(
+        [
+            post("/w", "application/json", b"{bad"),
+            post("/w", "text/plain", &[b'x'; 70_000]),
+            post("/t/abd", "a/b", b"")
+        ],
+        [200; 3]
+    );
 }

@@ -94,6 +94,12 @@ async fn answer(
     let frames = |frames: Vec<Frame<Bytes>>| stream::iter(frames.into_iter().map(Ok));
     match request.uri().path() {
         "/drop" => return Err("dropped"),
+        "/large" => {
+            return Ok(Response::new(
+                StreamBody::new(stream::repeat_with(|| Ok(Frame::data(Bytes::from_static(&[0; 4096]))))).boxed_unsync(),
+            ));
+        }
+        "/early" => return Ok(Response::builder().status(413).body(Full::default().boxed_unsync()).unwrap()),
         "/hang" => std::future::pending().await,
         "/slow" => tokio::time::sleep(Duration::from_millis(1500)).await,
         "/stall" => {

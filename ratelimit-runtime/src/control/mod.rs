@@ -102,10 +102,11 @@ impl Overrides {
 }
 
 impl Limiter {
-    /// Replaces the overrides of every service on this Redis and prefix. Without Redis it does nothing.
-    pub async fn publish_overrides(&self, overrides: &[Override]) -> Result<(), ConfigError> {
+    /// Hands the overrides to every service on this Redis and prefix: in place of those that are
+    /// there if `replace`, or else only if Redis has lost them. Without Redis it does nothing.
+    pub async fn publish_overrides(&self, overrides: &[Override], replace: bool) -> Result<(), ConfigError> {
         let Some(shared) = self.shared() else { return Ok(()) };
-        shared.redis.publish(wire::write_overrides(overrides)).await.map_err(ConfigError)
+        shared.redis.publish(wire::write_overrides(overrides), replace).await.map_err(ConfigError)
     }
 
     /// The annotated limits of the running services, by service and name.

@@ -12,9 +12,16 @@ const REPORT_SECONDS: u64 = 40;
 
 impl RedisStore {
     /// Stores the overrides, and asks the services for fresh reports.
-    pub(crate) async fn publish(&self, overrides: String) -> Result<(), String> {
+    pub(crate) async fn publish(&self, overrides: String, replace: bool) -> Result<(), String> {
         let mut commands = pipe();
-        commands.cmd("SET").arg(self.key("overrides")).arg(overrides).arg("EX").arg(OVERRIDES_SECONDS).ignore();
+        commands
+            .cmd("SET")
+            .arg(self.key("overrides"))
+            .arg(overrides)
+            .arg("EX")
+            .arg(OVERRIDES_SECONDS)
+            .arg((!replace).then_some("NX"))
+            .ignore();
         self.ask(commands.cmd("SET").arg(self.key("watched")).arg(1).arg("EX").arg(WATCHED_SECONDS).ignore()).await
     }
 
