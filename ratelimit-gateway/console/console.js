@@ -35,7 +35,7 @@ function drawHistory(row, key) {
 
 function describeRule({ methods, path, service, by, mode, list, lock_num, lock_time, algorithm }) {
   const limit = lock_time && `${lock_num} per ${lock_time} ${algorithm ?? ''}`;
-  const parts = [service, `${methods?.join(', ') ?? ''} ${path ?? '/'}`, by && `by ${[by].flat().join(', ')}`, mode && `${mode} of ${list?.length ?? 0}`, limit];
+  const parts = [service, `${methods?.join(', ') ?? ''} ${path ?? '/'}`, by && `by ${[by].flat().join(', ')}`, list ? `${mode} of ${list.length}` : mode, limit];
   return parts.filter(Boolean).join(' · ');
 }
 
@@ -74,7 +74,7 @@ function drawHandlers(matches) {
     const { service, name, variant, lock_num, processes } = handler;
     const entry = overrideOf(handler);
     const changes = entry && [entry.value.lock_num, entry.value.shadow && 'shadow'].filter((part) => part || part === 0);
-    const code = processes ? `${lock_num ?? 'computed'} in the code · ${variant} · in ${processes} of the processes` : 'not announced';
+    const code = processes ? `${lock_num ?? 'computed'} in the code · ${variant} · ${processes} ${processes > 1 ? 'processes' : 'process'}` : 'not announced';
     const override = button('Override', () => edit('overrides', `Override ${name}`, entry, { service, name, variant }));
     const made = limitRow(name, `${service} · ${code}`, processes > 0 && button('Caller', () => counter(name, { service, name, variant })), override);
     if (entry) made.firstChild.append(element('p', { className: 'hint shadowed' }, `Overridden: ${changes.join(', ')}`));

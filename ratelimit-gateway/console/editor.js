@@ -11,7 +11,7 @@ const FIELDS = {
     ['service', 'Service'],
     ['by', 'By: ip, header:x, body:x…', 'words'],
     ['lock_num', 'Calls (lock_num)', 'number'],
-    ['lock_time', 'Per, such as 1m (lock_time)'],
+    ['lock_time', 'Period (lock_time)'],
     ['algorithm', 'Algorithm', ['fixed_window', 'sliding_window', 'token_bucket', 'resetting_bucket', 'concurrency']],
     ['mode', 'Mode', ['allow_all', 'block_all', 'allow_list', 'deny_list']],
     ['list', 'List, one on each line', 'lines'],
