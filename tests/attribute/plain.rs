@@ -147,3 +147,24 @@ async fn the_manuals_picture_of_the_algorithms_is_true() {
         assert!(include_str!("../../docs/algorithms.md").contains(&line), "{line}");
     }
 }
+
+#[repeat_limit(plain, name = "twice", lock_time = 1)]
+async fn each_second() -> Result<(), Rejected> {
+    Ok(())
+}
+
+#[repeat_limit(plain, name = "twice", lock_time = 60)]
+async fn each_minute() -> Result<(), Rejected> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn conflicting_declarations_of_one_name_are_logged() {
+    let (_limits, log) = (TestLimiter::install(), tempfile::NamedTempFile::new().unwrap());
+    let _logging =
+        tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish());
+    for _ in 0..2 {
+        assert!(each_second().await.is_ok() && each_minute().await.is_ok());
+    }
+    assert_eq!(std::fs::read_to_string(log.path()).unwrap().matches("they count apart").count(), 1);
+}

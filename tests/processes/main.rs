@@ -87,3 +87,13 @@ fn the_other_examples_do_what_they_print() {
     assert_eq!(login("open sesame").statuses(port, 6), [200; 6]);
     assert_eq!(login("guess").statuses(port, 6), [401, 401, 401, 401, 401, 429]);
 }
+
+#[test]
+fn a_damaged_key_is_logged() {
+    let redis = Redis::start();
+    let (server, port) = example("actix", &[("RATELIMIT_REDIS_URL", &redis.url()), ("RATELIMIT_REDIS_TIMEOUT", "10s")]);
+    assert_eq!(Request::get("/hello").send(port).status, 200);
+    redis.run::<()>(&format!("SET {} garbage", redis.counters()[0]));
+    assert_eq!(Request::get("/hello").send(port).usage(), "3 2 60");
+    assert!(server.output().contains("something other than a counter"), "{}", server.output());
+}

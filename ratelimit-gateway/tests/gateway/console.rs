@@ -12,7 +12,7 @@ use crate::{
 fn an_operator_adds_a_rule_sees_its_denials_and_overrides_a_handler() {
     let redis = Redis::start();
     let rig = Rig::new().with("RATELIMIT_REDIS_URL", &redis.url());
-    let (gateway, (_service, service_port)) = (rig.serve("rule = []"), service("actix", &redis));
+    let (gateway, (_service, service_port)) = (rig.serve("rule = []"), service("actix", &redis.url()));
     let browser = Browser::open(&format!("http://127.0.0.1:{}/", gateway.admin));
     let field = |name| format!("//dialog//*[@name='{name}']");
 

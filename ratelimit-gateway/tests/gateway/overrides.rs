@@ -5,8 +5,8 @@ use test_support::{Process, Redis, Request, example, wait_until};
 
 use crate::rig::Rig;
 
-pub(crate) fn service(name: &str, redis: &Redis) -> (Process, u16) {
-    example(name, &[("RATELIMIT_REDIS_URL", &redis.url()), ("RATELIMIT_REDIS_TIMEOUT", "20s")])
+pub(crate) fn service(name: &str, url: &str) -> (Process, u16) {
+    example(name, &[("RATELIMIT_REDIS_URL", url), ("RATELIMIT_REDIS_TIMEOUT", "20s")])
 }
 
 pub(crate) fn until_quota(request: &Request, port: u16, quota: Option<&str>) {
@@ -21,7 +21,7 @@ fn until_announced(rig: &Rig, name: &str) {
 fn an_override_keeps_what_was_used_survives_a_flush_and_can_be_cleared() {
     let redis = Redis::start();
     let rig = Rig::new().with("RATELIMIT_REDIS_URL", &redis.url());
-    let ((first, port), hello) = (service("actix", &redis), Request::get("/hello"));
+    let ((first, port), hello) = (service("actix", &redis.url()), Request::get("/hello"));
     assert_eq!(hello.statuses(port, 4), [200, 200, 200, 429]);
     until_announced(&rig, "actix::hello");
     assert!(!first.output().contains("WARN") && !first.output().contains("ERROR"), "{}", first.output());
@@ -32,7 +32,7 @@ fn an_override_keeps_what_was_used_survives_a_flush_and_can_be_cleared() {
     assert_eq!(hello.statuses(port, 2), [200, 429]);
 
     redis.run::<()>("FLUSHALL");
-    let (gateway, (_second, second_port)) = (rig.start(&[]), service("actix", &redis));
+    let (gateway, (_second, second_port)) = (rig.start(&[]), service("actix", &redis.url()));
     until_quota(&hello, second_port, Some("5"));
     assert_eq!(hello.send(port).header("x-ratelimit-limit"), Some("5"));
     wait_until("both report", || {
@@ -52,8 +52,11 @@ fn an_override_keeps_what_was_used_survives_a_flush_and_can_be_cleared() {
 #[test]
 fn an_override_addresses_exactly_one_limit_and_a_computed_quota_needs_a_flag() {
     let redis = Redis::start();
-    let rig = Rig::new().with("RATELIMIT_REDIS_URL", &redis.url());
-    let [(_actix, actix), (_axum, axum), (_saas, saas)] = ["actix", "axum", "saas"].map(|name| service(name, &redis));
+    let acl = include_str!("../../../docs/redis.md").lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    redis.run::<()>(acl);
+    let url = redis.url().replace("//", "//ratelimit:PASSWORD@");
+    let rig = Rig::new().with("RATELIMIT_REDIS_URL", &url);
+    let [(_actix, actix), (_axum, axum), (_saas, saas)] = ["actix", "axum", "saas"].map(|name| service(name, &url));
     let search = Request::get("/search?pages=1").header("x-api-key", "pro");
     for (request, port, name) in [
         (&Request::get("/hello"), actix, "actix::hello"),
