@@ -18,6 +18,7 @@ mod reload;
 mod request;
 mod rules;
 mod statistics;
+mod sync;
 
 use std::{io::IsTerminal, process::ExitCode};
 

@@ -1,12 +1,14 @@
 //! What this gateway has passed and denied, for the console.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc, Mutex,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use ratelimit_runtime::Key;
 use serde_json::{Value, json};
+
+use crate::sync::lock;
 
 /// Any caller with more than one in this many denials is sure to be kept.
 const TRACKED_CALLERS: usize = 64;
@@ -53,7 +55,7 @@ struct Caller {
 
 impl MostDenied {
     pub(crate) fn count(&self, rule: &Arc<str>, key: &Key) {
-        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = lock(&self.0);
         let newcomer = |inherited| Caller { rule: rule.clone(), key: key.clone(), denials: inherited + 1, inherited };
         if let Some(caller) = callers.iter_mut().find(|caller| caller.key == *key && caller.rule == *rule) {
             caller.denials += 1;
@@ -66,14 +68,14 @@ impl MostDenied {
 
     /// Halves every count, so that the list follows what is happening now.
     pub(crate) fn fade(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|caller| {
+        lock(&self.0).retain_mut(|caller| {
             (caller.denials, caller.inherited) = (caller.denials / 2, caller.inherited / 2);
             caller.denials > caller.inherited
         });
     }
 
     pub(crate) fn top(&self, count: usize) -> Vec<Value> {
-        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = lock(&self.0);
         callers.sort_by_key(|caller| std::cmp::Reverse(caller.denials - caller.inherited));
         let entry = |caller: &Caller| json!({"rule": &*caller.rule, "caller": caller.key.to_string(), "denied": caller.denials - caller.inherited});
         callers.iter().take(count).map(entry).collect()

@@ -54,8 +54,7 @@ async fn decide(gateway: &Gateway, mut headers: HeaderMap) -> Result<Response, R
     let rules = gateway.rules()?;
     let target = target.split('#').next().unwrap_or_default();
     let mut request = Request::new(&method, &host, target, &headers, peer).map_err(refusal)?;
-    let mut matched = rules.matching(&request);
-    matched.rules.retain(|rule| rule.spares(&request).is_none());
+    let matched = rules.applying(&request);
     if matched.rules.iter().any(|rule| rule.reads_body()) {
         request.body = body_parameters(&HeaderMap::new(), request.query, &bytes::Bytes::new()).map_err(refusal)?;
     }

@@ -88,8 +88,7 @@ impl Client {
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let mut request = Request::new(&head.method, host, target, &head.headers, self.peer).map_err(refusal)?;
         request.is_preflight &= body.is_end_stream();
-        let mut matched = rules.matching(&request);
-        matched.rules.retain(|rule| rule.spares(&request).is_none());
+        let matched = rules.applying(&request);
 
         // For a rule in shadow, a body that cannot be read is only a missing value.
         let must_read = matched.rules.iter().any(|rule| rule.reads_body() && !rule.shadow);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -20,6 +20,7 @@ use super::{
     tls::Connectors,
     upstream::{Scheme, Upstream},
 };
+use crate::sync::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A connection that is not used from one sweep to the next is closed.
@@ -53,10 +54,6 @@ impl Drop for Loan {
         lock(&self.pool.idle)
             .extend(self.sender.take().filter(|sender| !sender.is_closed()).map(|sender| (sender, true)));
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pools {

@@ -65,11 +65,8 @@ impl Rule {
 
         if let Some(limits) = &self.limits {
             let limit = if request.is_preflight { &limits.preflights } else { &limits.requests };
-            match limiter.charges(limit, &Counted { rule: self, request, subjects: subjects.as_deref() }) {
-                Ok(owed) => charges.extend(owed.into_iter().map(|charge| charge.cost(limits.cost))),
-                Err(_) if self.shadow => {}
-                Err(rejected) => return Err(rejected),
-            }
+            let owed = limiter.charges(limit, &Counted { rule: self, request, subjects: subjects.as_deref() })?;
+            charges.extend(owed.into_iter().map(|charge| charge.cost(limits.cost)));
         }
         Ok(Finding::Admitted)
     }

@@ -113,6 +113,13 @@ impl RuleSet {
         Ok(set)
     }
 
+    /// What [`matching`](Self::matching) finds, less the rules that [spare](Rule::spares) the request.
+    pub(crate) fn applying(&self, request: &Request<'_>) -> Matched<'_> {
+        let mut matched = self.matching(request);
+        matched.rules.retain(|rule| rule.spares(request).is_none());
+        matched
+    }
+
     /// The first reading of the path picks the route; every reading brings its rules.
     pub(crate) fn matching(&self, request: &Request<'_>) -> Matched<'_> {
         let has_named_hosts = self.routes.len() > usize::from(self.routes.contains_key(""));

@@ -183,7 +183,7 @@ where
         Box::pin(async move {
             let limiter = limiter_of(request.request());
             let check = async {
-                let mut charges = gate::middleware_charges(&limiter, &limit, request.request())?;
+                let mut charges = limiter.charges(&limit, request.request())?;
                 Limiter::decide(Cow::Borrowed(&*limiter), &mut charges).await
             };
             let permit = match check.await {

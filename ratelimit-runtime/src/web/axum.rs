@@ -162,7 +162,7 @@ where
         Box::pin(async move {
             let (mut parts, body) = request.into_parts();
             let limiter = gate::limiter_or_current(parts.extensions.get());
-            let charges = gate::middleware_charges(&limiter, &limit, &View::new(&mut parts, &limit));
+            let charges = limiter.charges(&limit, &View::new(&mut parts, &limit));
             let permit = match async { Limiter::decide(Cow::Borrowed(&*limiter), &mut charges?).await }.await {
                 Ok(permit) => permit,
                 Err(rejected) => return Ok(limiter.response(&rejected).map(Body::from)),

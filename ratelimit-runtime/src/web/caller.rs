@@ -49,8 +49,13 @@ fn cookie_value<'a>(cookie: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
 
 impl Limiter {
     /// What `request` owes `limit`: one charge for each distinct caller that the limit's `by` finds.
+    ///
+    /// A limit in shadow lets a request through whose callers it cannot tell.
     pub fn charges<'l>(&self, limit: &'l Limit, request: &impl RequestView) -> Result<Charges<'l>, Rejected> {
-        Ok(self.keys(limit, request)?.into_iter().map(move |key| Charge::new(limit, key)).collect())
+        match self.keys(limit, request) {
+            Err(_) if limit.0.shadow => Ok(Charges::new()),
+            keys => Ok(keys?.into_iter().map(|key| Charge::new(limit, key)).collect()),
+        }
     }
 
     pub(super) fn keys(&self, limit: &Limit, request: &impl RequestView) -> Result<Keys, Rejected> {

@@ -5,7 +5,7 @@ use std::{any::Any, borrow::Cow, pin::Pin};
 
 use smallvec::SmallVec;
 
-use super::{RequestView, caller::Keys};
+use super::caller::Keys;
 use crate::{__private::Charges, Charge, Key, KeyPart, Limit, Limiter, Permit, Rejected, Usage};
 
 /// What an extractor failed with. Only the framework's own adapter knows the type.
@@ -114,16 +114,4 @@ impl Drop for RefundOnDrop<'_> {
 /// The limiter that a server was given, or else the current one.
 pub(super) fn limiter_or_current(given: Option<&Limiter>) -> Cow<'static, Limiter> {
     given.map_or_else(Limiter::current, |limiter| Cow::Owned(limiter.clone()))
-}
-
-/// The charges of a middleware. A shadow limit lets a request through that it cannot identify.
-pub(super) fn middleware_charges<'l>(
-    limiter: &Limiter,
-    limit: &'l Limit,
-    request: &impl RequestView,
-) -> Result<Charges<'l>, Rejected> {
-    match limiter.charges(limit, request) {
-        Err(_) if limit.0.shadow => Ok(Charges::new()),
-        charges => charges,
-    }
 }
