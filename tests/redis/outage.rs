@@ -17,6 +17,8 @@ async fn each_policy_holds_from_a_start_without_redis_until_it_comes() {
     assert!(matches!(limiter.health(), Health::Outage(_)));
 
     assert_eq!(passes(&limiter, &hourly("local", 3), 10).await, 3);
+    let hopeless = limiter.check(hourly("local", 3).key("k").cost(4)).await.unwrap_err();
+    assert_eq!((hopeless.retry_after(), hopeless.usage().unwrap().remaining()), (None, 0));
     assert_eq!(passes(&limiter, &hourly("allow", 3).on_outage(OnOutage::Allow), 10).await, 10);
     assert_eq!(passes(&limiter, &hourly("closed", 0).on_outage(OnOutage::Allow), 10).await, 0);
     let deny = hourly("deny", 3).on_outage(OnOutage::Deny);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Limiter, lease::Leases};
 use crate::{
     Charge, Config, Limit, OnOutage, Reason, Rejected,
-    algorithm::{Counter, Room, Verdict},
+    algorithm::{Algorithm, Counter, Room},
     clock::{Clock, Micros},
     control::Overrides,
     store::{
@@ -111,12 +111,15 @@ impl Limiter {
                 (Fault::Outage, OnOutage::Local | OnOutage::Allow) => {
                     telemetry::fallback("local");
                     // Calls that began before the outage are still in progress.
-                    let (held, quota) = (shared.redis.held_slots(charge.id()), &charge.quota);
+                    let quota = &charge.quota;
+                    let held = if quota.algorithm == Algorithm::Concurrency {
+                        shared.redis.held_slots(charge.id())
+                    } else {
+                        0
+                    };
                     match Counter::InProgress(held).verdict(quota, charge.cost, 0) {
-                        Verdict { room: Room::Now, .. } => {
-                            local.push(charge.clone().lock_num(quota.lock_num.saturating_sub(held)))
-                        }
-                        denial => decision.note(charge, charge.id(), denial),
+                        denial if held > 0 && denial.room != Room::Now => decision.note(charge, charge.id(), denial),
+                        _ => local.push(charge.clone().lock_num(quota.lock_num.saturating_sub(held))),
                     }
                 }
                 _ if charge.shadow => {}
