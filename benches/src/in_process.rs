@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use ratelimit_runtime::{Algorithm, Config, Limiter};
+use ratelimit_runtime::{Algorithm, Config, Limiter, Rejected, repeat_limit};
 
 use crate::{
     contenders::limit,
@@ -18,30 +18,41 @@ use crate::{
 
 const QUOTA: u32 = 1_000_000_000;
 
-fn contender<'a, C: Fn(usize) -> bool + Sync>(
+/// Calls on random keys, laid out in the order of use. A server has just parsed its key, so fetching
+/// one must not cost a cache miss.
+struct Work {
+    threads: usize,
+    keys: &'static [String],
+    calls: Vec<String>,
+}
+
+impl Work {
+    fn new(threads: usize, count: usize) -> Self {
+        let (keys, mut rng) = (keys(count), fastrand::Rng::new());
+        Self { threads, keys, calls: (0..4_000_000).map(|_| keys[rng.usize(..count)].clone()).collect() }
+    }
+}
+
+fn contender<'a, C: Fn(&String) -> bool + Sync>(
     name: &'a str,
-    threads: u64,
-    keys: usize,
+    work: &'a Work,
     build: impl Fn() -> C + 'a,
 ) -> Contender<'a> {
     let round = move || {
         let call = build();
-        (0..keys).for_each(|key| _ = call(key));
-        let start = Instant::now();
-        let work = || {
-            let (mut rng, mut calls, mut passed) = (fastrand::Rng::new(), 0u64, 0);
-            let length = round_length();
-            while start.elapsed() < length {
-                passed += (0..4096).filter(|_| call(rng.usize(..keys))).count();
-                calls += 4096;
-            }
-            (calls as f64, passed as f64)
+        work.keys.iter().for_each(|key| _ = call(key));
+        let (start, length) = (Instant::now(), round_length());
+        let run = |calls: &[String]| {
+            let pieces = calls.chunks(4096).cycle().take_while(|_| start.elapsed() < length);
+            pieces
+                .fold((0, 0), |sum, piece| (sum.0 + piece.len(), sum.1 + piece.iter().filter(|key| call(key)).count()))
         };
-        let counts: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        let (calls, passed) = thread::scope(|scope| {
+            let shares = work.calls.chunks(work.calls.len() / work.threads);
+            let threads: Vec<_> = shares.map(|share| scope.spawn(|| run(share))).collect();
+            let counts = threads.into_iter().map(|thread| thread.join().unwrap());
+            counts.fold((0.0, 0.0), |sum, count| (sum.0 + count.0 as f64, sum.1 + count.1 as f64))
         });
-        let (calls, passed) = counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
         Sample {
             per_second: calls / start.elapsed().as_secs_f64(),
             passed_percent: 100.0 * passed / calls,
@@ -51,43 +62,49 @@ fn contender<'a, C: Fn(usize) -> bool + Sync>(
     (name, Box::new(round))
 }
 
-fn ours<'a>(name: &'a str, threads: u64, keys: &'static [String], algorithm: Algorithm) -> Contender<'a> {
-    contender(name, threads, keys.len(), move || {
-        let mut config = Config::default();
-        config.max_keys = 2_000_000;
-        let (limiter, limit) = (Limiter::new(config).unwrap(), limit(QUOTA.into()).algorithm(algorithm));
-        move |key| {
-            let check = pin!(limiter.check(limit.key(&keys[key])));
-            matches!(check.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(_)))
-        }
+#[inline(always)]
+fn passes_at_once<T>(check: impl Future<Output = Result<T, Rejected>>) -> bool {
+    matches!(pin!(check).poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(_)))
+}
+
+/// With room for every key, as governor has.
+fn config() -> Config {
+    let mut config = Config::default();
+    config.max_keys = 2_000_000;
+    config
+}
+
+fn by_check<'a>(name: &'a str, work: &'a Work, algorithm: Algorithm) -> Contender<'a> {
+    contender(name, work, move || {
+        let (limiter, limit) = (Limiter::new(config()).unwrap(), limit(QUOTA.into()).algorithm(algorithm));
+        move |key| passes_at_once(limiter.check(limit.key(key)))
     })
+}
+
+#[repeat_limit(plain, lock_time = "1m", lock_num = 1_000_000_000, key = user)]
+async fn annotated(user: &str) -> Result<(), Rejected> {
+    Ok(())
 }
 
 pub fn run() {
     load::pin(std::process::id(), "0,1");
+    config().install().unwrap();
     let mut ratios = Vec::new();
-    for count in [1, 10_000, 1_000_000] {
-        let keys = keys(count);
-        for threads in [1, 2] {
-            let governor = contender("governor", threads, count, || {
-                let limiter =
-                    governor::RateLimiter::keyed(governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap()));
-                move |key: usize| limiter.check_key(&keys[key]).is_ok()
-            });
-            let contenders = vec![ours("repeat-limit", threads, keys, Algorithm::FixedWindow), governor];
-            ratios.extend(compare(&format!("{count} keys, {threads} threads"), contenders));
-        }
+    for (count, threads) in [1, 10_000, 1_000_000].into_iter().flat_map(|count| [(count, 1), (count, 2)]) {
+        let work = Work::new(threads, count);
+        let governor = contender("governor", &work, || {
+            let limiter = governor::RateLimiter::keyed(governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap()));
+            move |key| limiter.check_key(key).is_ok()
+        });
+        let attribute = contender("the attribute", &work, || |key| passes_at_once(annotated(key)));
+        let contenders = vec![governor, attribute, by_check("Limiter::check", &work, Algorithm::FixedWindow)];
+        ratios.extend(compare(&format!("{count} keys, {threads} threads"), contenders));
     }
-    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    println!("\nGeometric mean: {mean:.2}x");
+    let mean =
+        |index: usize| (ratios.iter().map(|ratios| -ratios[index].ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!("\nGeometric mean: the attribute {:.2}x governor, Limiter::check {:.2}x", mean(1), mean(2));
 
-    let keys = keys(10_000);
-    let algorithms = [
-        ("fixed_window", Algorithm::FixedWindow),
-        ("sliding_window", Algorithm::SlidingWindow),
-        ("token_bucket", Algorithm::TokenBucket),
-        ("resetting_bucket", Algorithm::ResettingBucket),
-        ("concurrency, with its release", Algorithm::Concurrency),
-    ];
-    compare("Algorithms in the process", algorithms.map(|(name, algorithm)| ours(name, 1, keys, algorithm)).into());
+    let work = Work::new(1, 10_000);
+    let algorithms = Algorithm::ALL.map(|algorithm| by_check(algorithm.name(), &work, algorithm));
+    compare("Algorithms in the process", algorithms.into());
 }

@@ -33,10 +33,14 @@ fn main() {
     }
     let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
     assert!(arguments.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
-    for (name, run) in SECTIONS {
-        if arguments.iter().any(|chosen| chosen == name) || arguments.is_empty() && *name != "soak" {
-            println!("\n# {name}");
-            run();
+    if let [chosen] = &arguments[..] {
+        println!("\n# {chosen}");
+        return SECTIONS.iter().filter(|(name, _)| name == chosen).for_each(|(_, run)| run());
+    }
+    // Each section installs a limiter and pins threads, so each gets a process.
+    for name in names {
+        if arguments.iter().any(|chosen| chosen == name) || arguments.is_empty() && name != "soak" {
+            assert!(std::process::Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success());
         }
     }
 }

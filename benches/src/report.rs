@@ -27,8 +27,8 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     values.get(values.len() / 2).copied()
 }
 
-/// Prints a table, and returns the median ratio of the first contender to the second.
-pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<f64> {
+/// Prints a table, and returns the median ratio of the first contender to each.
+pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<Vec<f64>> {
     if !is_chosen(title) {
         return None;
     }
@@ -53,5 +53,5 @@ pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<f64> {
             column(|sample| Some(sample.passed_percent), 1),
         );
     }
-    ratio(1.min(contenders.len() - 1))
+    (0..contenders.len()).map(ratio).collect()
 }

@@ -44,13 +44,21 @@ impl Expansion<'_> {
         let Some(body) = body else { return function.into_token_stream() };
 
         let site = self.site();
-        let charges = self.charges(|_| true, |_| hygienic!(__charges.push(__charge)));
+        let (charges, checked) = match &limited.limits[..] {
+            [only] if only.skip.is_none() && !only.needs_permit() => {
+                (self.charge(0, only), hygienic!(#runtime::__private::check_one(&mut __charge)))
+            }
+            _ => (
+                self.charges(|_| true, |_| hygienic!(__charges.push(__charge))),
+                hygienic!(#runtime::__private::check(&mut __charges)),
+            ),
+        };
         let fallible = quote_spanned!(limited.output.span()=> #runtime::__private::Fallible);
         let output = inferred(&limited.output);
         let check = hygienic! {{
             #site
             #charges
-            match #runtime::__private::check(&mut __charges).await {
+            match #checked.await {
                 ::core::result::Result::Ok(__permit) => __permit,
                 ::core::result::Result::Err(__rejected) => return <#output as #fallible>::rejected(__rejected),
             }
@@ -210,19 +218,20 @@ impl Expansion<'_> {
         let cost = count(&limit.cost).chain(Value::literal(&limit.cost).map(ToTokens::to_token_stream));
         let lock_time = Value::computed(&limit.lock_time).map(|value| self.period(value)).into_iter();
         let message = Value::computed(&limit.message).map(borrowed).into_iter();
-        let charge = Ident::new("__charge", Span::mixed_site());
-        let key = limit.key.iter().map(|part| {
+        let parts = limit.key.iter().map(|part| {
             let span = part.span().resolved_at(Span::mixed_site());
             let part = borrowed(part);
-            quote_spanned!(span=> let #charge = (&#runtime::__private::AnyKey(#part)).add_to(#charge);)
+            quote_spanned!(span=> (&#runtime::__private::AnyKey(#part)).key())
         });
+        let key = parts.reduce(|key, more| hygienic!(#runtime::__private::join(#key, &#more)));
+        let key = key.unwrap_or_else(|| hygienic!(<#runtime::Key as ::core::default::Default>::default()));
         hygienic! {
             #[allow(unused_imports)]
             use #runtime::__private::{DisplayKey as _, NativeKey as _};
-            let __charge = __limits[#index].charge()
+            #[allow(unused_mut)]
+            let mut __charge = #runtime::__private::charge(&__limits[#index], #key)
                 #(.lock_time(#lock_time))* #(.lock_num(#lock_num))* #(.burst(#burst))* #(.cost(#cost))*
                 #(.message(::std::string::ToString::to_string(#message)))*;
-            #(#key)*
         }
     }
 

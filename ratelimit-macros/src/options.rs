@@ -69,6 +69,11 @@ const READERS: &[(&str, Reader)] = readers! {
 };
 
 impl Options {
+    /// Whether a call that passed still has something to give back.
+    pub(crate) fn needs_permit(&self) -> bool {
+        self.refund_on.is_some() || self.algorithm.as_ref().is_some_and(|algorithm| algorithm == "Concurrency")
+    }
+
     pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
         let options = Self::read.parse2(tokens)?;
         options.validate()?;

@@ -39,7 +39,7 @@ pub struct Charge<'a> {
 }
 
 impl<'a> Charge<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(limit: &'a Limit, key: Key) -> Self {
         Self { limit, key, quota: limit.0.quota, cost: 1, shadow: limit.0.shadow, message: None }
     }
@@ -84,8 +84,9 @@ impl<'a> Charge<'a> {
     }
 
     /// [`Limiter::check`] on the [current](Limiter::current) limiter.
-    pub async fn check(self) -> Result<Permit<'static>, Rejected> {
-        Limiter::decide(Limiter::current(), &mut [self]).await
+    #[inline(always)]
+    pub fn check(self) -> impl Future<Output = Result<Permit<'static>, Rejected>> {
+        crate::limiter::lone::check(Limiter::current(), self)
     }
 
     /// [`Limiter::peek`] on the [current](Limiter::current) limiter.

@@ -3,12 +3,15 @@
 
 use std::sync::{
     Arc, Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use crate::{Limit, sync::lock, telemetry::Outcome};
 
 pub(crate) static DECLARED: Mutex<Vec<Limit>> = Mutex::new(Vec::new());
+
+/// Counts leave the process only through Redis. Without it, threads need not contend for them.
+pub(crate) static ARE_REPORTED: AtomicBool = AtomicBool::new(false);
 
 /// What an attribute says that its [`Limit`] cannot.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +75,9 @@ impl Source {
 impl Declaration {
     #[inline]
     pub(crate) fn count(&self, outcome: Outcome) {
-        self.counts[outcome as usize].fetch_add(1, Relaxed);
+        if ARE_REPORTED.load(Relaxed) {
+            self.counts[outcome as usize].fetch_add(1, Relaxed);
+        }
     }
 
     pub(crate) fn counted(&self, outcome: Outcome) -> u64 {

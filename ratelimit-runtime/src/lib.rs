@@ -35,10 +35,12 @@ mod config;
 #[cfg(feature = "redis")]
 pub mod control;
 mod declaration;
+mod few;
 mod key;
 mod limit;
 mod limiter;
 mod permit;
+mod random;
 mod rejected;
 mod store;
 mod sync;

@@ -7,9 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sha2::{Digest, Sha256};
-
-use crate::{Algorithm, Charge, Key, KeyPart, algorithm::Quota, declaration::Declaration, telemetry};
+use crate::{Algorithm, Charge, Key, KeyPart, algorithm::Quota, declaration::Declaration, key::digest, telemetry};
 
 /// So many calls per period, under a name. Cheap to clone.
 ///
@@ -162,9 +160,7 @@ impl Limit {
     /// One call by the caller `key`.
     #[inline(always)]
     pub fn key(&self, key: impl KeyPart) -> Charge<'_> {
-        let mut charge = self.charge();
-        key.append_to(&mut charge.key);
-        charge
+        Charge::new(self, key.to_key())
     }
 
     /// One call on the counter that all callers share.
@@ -187,12 +183,6 @@ impl Limit {
             spec.redis_ending = OnceLock::new();
         })
     }
-}
-
-/// The first half of the SHA-256 of `bytes`: the same in every process and release.
-pub(crate) fn digest(bytes: &[u8]) -> [u8; 16] {
-    let full = Sha256::digest(bytes);
-    std::array::from_fn(|index| full[index])
 }
 
 /// A part of a request that tells who is counted.
@@ -239,6 +229,8 @@ pub enum OnOutage {
 
 /// A way for a call to end that can earn a refund.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Fills its place in a struct: padding makes a copy of one slow.
+#[repr(u32)]
 pub enum RefundOn {
     /// A status under 400, or `Ok`.
     Success,

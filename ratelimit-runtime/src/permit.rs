@@ -51,8 +51,8 @@ pub struct Permit<'a> {
 
 impl<'a> Permit<'a> {
     #[inline]
-    pub(crate) fn new(limiter: Cow<'a, Limiter>, usage: Option<Usage>, receipts: Receipts) -> Self {
-        Self { limiter, usage, receipts, shadowed: None }
+    pub(crate) fn new(limiter: Cow<'a, Limiter>, usage: Option<Usage>, receipt: Option<Receipt>) -> Self {
+        Self { limiter, usage, receipts: receipt.into(), shadowed: None }
     }
 
     /// Whether `limit`, which is in shadow, would have denied the call.
@@ -94,19 +94,28 @@ impl<'a> Permit<'a> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn give_back(&mut self, which: impl Fn(&Receipt) -> bool) {
-        while let Some(index) = self.receipts.iter().position(&which) {
-            self.limiter.refund(self.receipts.swap_remove(index));
+        if self.receipts.fold(false, |found, receipt| found || which(receipt)) {
+            self.receipts = refund(&self.limiter, std::mem::take(&mut self.receipts), which);
         }
     }
 }
 
+/// Returns the receipts that are left.
+#[inline(never)]
+fn refund(limiter: &Limiter, receipts: Receipts, which: impl Fn(&Receipt) -> bool) -> Receipts {
+    let mut left = Receipts::default();
+    for receipt in receipts {
+        if which(&receipt) { limiter.refund(receipt) } else { left.push(receipt) }
+    }
+    left
+}
+
 impl Drop for Permit<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.holds_slot() {
-            self.give_back(Receipt::is_slot);
-        }
+        self.give_back(Receipt::is_slot);
     }
 }
 

@@ -37,15 +37,14 @@ pub(crate) struct Labels {
     decisions: [std::sync::OnceLock<metrics::Key>; 4],
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn decision(charge: &Charge<'_>, outcome: Outcome) {
     let spec = &*charge.limit.0;
     if let Some(declaration) = &spec.declaration {
         declaration.count(outcome);
     }
     if outcome != Outcome::Passed {
-        let (service, name) = (&*spec.service, &*spec.name);
-        tracing::debug!(service, name, key = %charge.key, outcome = outcome.label(), "a call is over its limit or unchecked");
+        log_stopped(charge, outcome);
     }
     #[cfg(feature = "metrics")]
     {
@@ -57,6 +56,11 @@ pub(crate) fn decision(charge: &Charge<'_>, outcome: Outcome) {
         });
         metrics::with_recorder(|recorder| recorder.register_counter(key, &ORIGIN)).increment(1);
     }
+}
+
+fn log_stopped(charge: &Charge<'_>, outcome: Outcome) {
+    let (service, name) = (charge.limit.service_name(), charge.limit.name());
+    tracing::debug!(service, name, key = %charge.key, outcome = outcome.label(), "a call is over its limit or unchecked");
 }
 
 #[cfg(feature = "redis")]

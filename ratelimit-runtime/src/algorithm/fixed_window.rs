@@ -22,7 +22,7 @@ impl FixedWindow {
     }
 
     #[inline]
-    pub(super) fn charge(&mut self, cost: u64) -> Stamp {
+    pub(crate) fn charge(&mut self, cost: u64) -> Stamp {
         self.used += cost;
         self.ends
     }

@@ -11,6 +11,8 @@ const MAX_PERIOD: Micros = 3653 * 86_400 * 1_000_000;
 
 /// How calls are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+// Fills its place in a struct: padding makes a copy of one slow.
+#[repr(u64)]
 pub enum Algorithm {
     /// The first call opens a window of `lock_time`, and `lock_num` pass in it.
     #[default]

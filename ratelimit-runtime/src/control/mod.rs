@@ -13,8 +13,7 @@ use std::{
 use arc_swap::ArcSwapOption;
 
 use crate::{
-    Charge, ConfigError, Limit, Limiter, background, declaration::DECLARED, limiter::Inner, store::memory::random,
-    sync::lock,
+    Charge, ConfigError, Limit, Limiter, background, declaration::DECLARED, limiter::Inner, random::random, sync::lock,
 };
 
 /// How often a process with annotated limits fetches the overrides.

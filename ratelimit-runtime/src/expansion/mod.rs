@@ -9,11 +9,17 @@ pub use crate::charge::Charges;
 pub use crate::declaration::Source;
 #[cfg(any(feature = "actix", feature = "axum"))]
 pub use crate::web::gate::{Call, Gate, Limited};
-use crate::{Limiter, Permit, RefundOn, Rejected};
+use crate::{Charge, Limiter, Permit, RefundOn, Rejected, limiter::lone};
 pub use site::Site;
-pub use values::{AnyKey, Count, DisplayKey, NativeKey, Period};
+pub use values::{AnyKey, Count, DisplayKey, NativeKey, Period, charge, join};
 
-/// The check of a `plain` function.
+/// The check of a `plain` function with one limit, which neither refunds nor holds a slot.
+#[inline(always)]
+pub fn check_one(charge: &mut Charge<'_>) -> impl Future<Output = Result<(), Rejected>> {
+    lone::check(Limiter::current(), charge)
+}
+
+/// The check of any other `plain` function.
 #[inline]
 pub async fn check(charges: &mut Charges<'_>) -> Result<Permit<'static>, Rejected> {
     Limiter::decide(Limiter::current(), charges).await

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use crate::{Charge, KeyPart};
+use crate::{Charge, Key, KeyPart, Limit};
 
 #[diagnostic::on_unimplemented(message = "this option takes an integer, not `{Self}`")]
 pub trait Count {
@@ -66,28 +66,37 @@ impl Period for String {
     }
 }
 
-/// `(&AnyKey(&value)).add_to(..)` finds [`NativeKey`] first, and [`DisplayKey`] for other types.
+/// `(&AnyKey(&value)).key()` finds [`NativeKey`] first, and [`DisplayKey`] for other types.
 pub struct AnyKey<'a, T: ?Sized>(pub &'a T);
 
 pub trait NativeKey {
-    fn add_to<'l>(&self, charge: Charge<'l>) -> Charge<'l>;
+    fn key(&self) -> Key;
 }
 
 impl<T: KeyPart + ?Sized> NativeKey for AnyKey<'_, T> {
-    #[inline]
-    fn add_to<'l>(&self, mut charge: Charge<'l>) -> Charge<'l> {
-        self.0.append_to(&mut charge.key);
-        charge
+    #[inline(always)]
+    fn key(&self) -> Key {
+        self.0.to_key()
     }
 }
 
 pub trait DisplayKey {
-    fn add_to<'l>(&self, charge: Charge<'l>) -> Charge<'l>;
+    fn key(&self) -> Key;
 }
 
 impl<T: Display + ?Sized> DisplayKey for &AnyKey<'_, T> {
-    fn add_to<'l>(&self, mut charge: Charge<'l>) -> Charge<'l> {
-        self.0.to_string().append_to(&mut charge.key);
-        charge
+    fn key(&self) -> Key {
+        self.0.to_string().to_key()
     }
+}
+
+/// [`Limit::key`], without copying the key.
+#[inline(always)]
+pub fn charge(limit: &Limit, key: Key) -> Charge<'_> {
+    Charge::new(limit, key)
+}
+
+pub fn join(mut key: Key, more: &Key) -> Key {
+    more.append_to(&mut key);
+    key
 }

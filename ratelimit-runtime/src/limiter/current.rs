@@ -18,7 +18,7 @@ impl Limiter {
     ///
     /// Unless one was [installed](Config::install), the process's is built from the environment at
     /// first use. If that cannot be understood, it logs why and rejects every call.
-    #[inline]
+    #[inline(always)]
     pub fn current() -> Cow<'static, Self> {
         match THREAD.try_with(|limiter| limiter.borrow().clone()) {
             Ok(Some(limiter)) => Cow::Owned(limiter),

@@ -2,16 +2,11 @@
 
 use std::borrow::Cow;
 
-use smallvec::SmallVec;
-
-use super::{Limiter, Store};
+use super::{Inner, Limiter, Store, lone};
 use crate::{
     Charge, Permit, Reason, Rejected,
-    algorithm::{Room, Verdict},
-    store::{
-        Decision, Receipt,
-        memory::{CounterId, Ruling},
-    },
+    charge::Charges,
+    store::Decision,
     telemetry::{self, Outcome},
 };
 
@@ -19,46 +14,21 @@ use crate::{
 const MAX_CHARGES: usize = 256;
 
 impl Limiter {
-    #[inline(always)]
-    pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
-        #[cfg(feature = "redis")]
-        if let Store::Redis(shared) = &limiter.0.store {
-            charges.iter_mut().for_each(|charge| shared.overrides.apply(charge));
-        }
-        if let [charge] = charges
-            && let Some((ruling, id)) = limiter.rule_at_once(charge)
+    /// Decides the charges of one call. It uses them up, and borrows them only to spare a copy.
+    pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut Charges<'_>) -> Result<Permit<'a>, Rejected> {
+        if charges.len() == 1
+            && let Some(charge) = charges.pop()
         {
-            return conclude(limiter, charge, ruling, id);
+            return lone::check(limiter, charge).await;
         }
-        // Boxed, so that a call that is decided at once moves a small future.
+        charges.iter_mut().for_each(|charge| limiter.0.apply_overrides(charge));
         Box::pin(Self::decide_in_full(limiter, charges)).await
     }
 
-    /// Decides a lone enforced charge if that takes no waiting. The id is there for a receipt.
-    #[inline(always)]
-    fn rule_at_once(&self, charge: &Charge<'_>) -> Option<(Ruling, Option<CounterId>)> {
-        if charge.shadow || charge.validate().is_err() {
-            return None;
-        }
-        let (now, id) = (self.0.clock.now(), charge.id());
-        let ruling = match &self.0.store {
-            Store::Memory => self.0.local.decide_one(id, charge, now),
-            #[cfg(feature = "redis")]
-            Store::Redis(shared) => {
-                if charge.limit.0.lease > 0
-                    && let Some(usage) = shared.leases.spend(id, charge, now)
-                {
-                    return Some((Ruling::Taken(usage, 0), None));
-                }
-                Ruling::Left(shared.redis.recall(id, charge, now)?)
-            }
-            Store::Broken(_) => return None,
-        };
-        let may_wait = matches!(ruling, Ruling::Left(_)) && !charge.limit.0.wait.is_zero();
-        (!may_wait).then_some((ruling, Some(id)))
-    }
-
-    async fn decide_in_full<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
+    pub(super) async fn decide_in_full<'a>(
+        limiter: Cow<'a, Self>,
+        charges: &mut [Charge<'_>],
+    ) -> Result<Permit<'a>, Rejected> {
         let count = combine(charges)?;
         let charges = &charges[..count];
         let mut decision = Decision::default();
@@ -96,29 +66,21 @@ impl Limiter {
             }
         };
         if result.is_err() || decision.denial.is_some() {
-            decision.receipts.drain(..).for_each(|receipt| self.refund(receipt));
+            std::mem::take(&mut decision.receipts).into_iter().for_each(|receipt| self.refund(receipt));
         }
         result
     }
 }
 
-#[inline(always)]
-fn conclude<'a>(
-    limiter: Cow<'a, Limiter>,
-    charge: &Charge<'_>,
-    ruling: Ruling,
-    id: Option<CounterId>,
-) -> Result<Permit<'a>, Rejected> {
-    let (usage, receipts) = match (ruling, id) {
-        (Ruling::Taken(usage, stamp), Some(id)) => (usage, SmallVec::from_buf([Receipt::new(charge, id, stamp)])),
-        (Ruling::Taken(usage, _) | Ruling::Left(Verdict { usage, room: Room::Now }), _) => (usage, SmallVec::new()),
-        (Ruling::Left(Verdict { usage, room }), _) => {
-            telemetry::decision(charge, Outcome::Denied);
-            return Err(Rejected::over_limit(charge, usage, room));
+impl Inner {
+    #[inline(always)]
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    pub(super) fn apply_overrides(&self, charge: &mut Charge<'_>) {
+        #[cfg(feature = "redis")]
+        if let Store::Redis(shared) = &self.store {
+            shared.overrides.apply(charge);
         }
-    };
-    telemetry::decision(charge, Outcome::Passed);
-    Ok(Permit::new(limiter, Some(usage), receipts))
+    }
 }
 
 /// Moves one charge per counter to the front, and returns how many there are.

@@ -68,6 +68,9 @@ impl Leases {
     /// Pays for `charge` out of its lease, if that covers it.
     #[inline(always)]
     pub(super) fn spend(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Option<Usage> {
+        if charge.limit.0.lease == 0 {
+            return None;
+        }
         let mut shard = self.0.lock(id);
         let lease =
             shard.get(id).filter(|lease| lease.quota == charge.quota && now < lease.ends && lease.unspent > 0)?;
@@ -127,13 +130,14 @@ impl Leases {
         }
         let usage = granted.usage.or(granted.denial.and_then(|denial| denial.rejected.usage()));
         let Some(usage) = usage else { return Ok(false) };
-        let extra = if granted.receipts.is_empty() { 0 } else { size - charge.cost };
+        let receipt = granted.receipts.into_iter().next();
+        let extra = if receipt.is_none() { 0 } else { size - charge.cost };
         if let Some(lease) = self.0.lock(id).get(id).filter(|lease| lease.quota == charge.quota) {
             // What an earlier reservation left may belong to an earlier window, so it is not added.
             (lease.unspent, lease.left_in_redis, lease.reserving_until) = (extra, usage.remaining, 0);
             lease.ends = (sent + usage.reset).saturating_sub(ROUNDING);
         }
-        let Some(mut receipt) = granted.receipts.pop() else { return Ok(false) };
+        let Some(mut receipt) = receipt else { return Ok(false) };
         receipt.cost = charge.cost;
         decision.usage = Some(Usage { remaining: usage.remaining + extra, ..usage });
         decision.receipts.push(receipt);

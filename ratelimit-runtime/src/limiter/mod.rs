@@ -4,13 +4,12 @@ pub(crate) mod current;
 mod decide;
 #[cfg(feature = "redis")]
 mod lease;
+pub(crate) mod lone;
 #[cfg(feature = "redis")]
 mod shared;
 mod wait;
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
-
-use smallvec::SmallVec;
 
 use crate::{
     Algorithm, Charge, Config, ConfigError, Permit, Rejected, Usage, background,
@@ -120,6 +119,7 @@ impl Limiter {
         });
         #[cfg(feature = "redis")]
         if matches!(inner.store, Store::Redis(_)) {
+            crate::declaration::ARE_REPORTED.store(true, std::sync::atomic::Ordering::Relaxed);
             background::spawn(crate::control::follow(Arc::downgrade(&inner)));
         }
         Ok(Self(inner))
@@ -138,15 +138,13 @@ impl Limiter {
 
     /// Takes the charge, or says why not.
     #[inline(always)]
-    #[expect(clippy::manual_async_fn, reason = "an `async fn` would copy the charge once more")]
-    pub fn check(&self, mut charge: Charge<'_>) -> impl Future<Output = Result<Permit<'_>, Rejected>> {
-        async move { Self::decide(Cow::Borrowed(self), std::slice::from_mut(&mut charge)).await }
+    pub fn check(&self, charge: Charge<'_>) -> impl Future<Output = Result<Permit<'_>, Rejected>> {
+        lone::check(Cow::Borrowed(self), charge)
     }
 
     /// Takes all the charges or none. Charges on one counter add up.
     pub async fn check_all<'l>(&self, charges: impl IntoIterator<Item = Charge<'l>>) -> Result<Permit<'_>, Rejected> {
-        let mut charges: SmallVec<[_; 2]> = charges.into_iter().collect();
-        Self::decide(Cow::Borrowed(self), &mut charges).await
+        Self::decide(Cow::Borrowed(self), &mut charges.into_iter().collect()).await
     }
 
     /// What the caller has left. It charges nothing, and fails while Redis is out of reach.

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::{
     Charge, RefundOn, Rejected, Usage,
     algorithm::{Algorithm, Quota, Room, Stamp, Verdict},
+    few::Few,
     telemetry::{self, Outcome},
 };
 use memory::CounterId;
@@ -49,7 +50,7 @@ impl Receipt {
     }
 }
 
-pub(crate) type Receipts = SmallVec<[Receipt; 1]>;
+pub(crate) type Receipts = Few<Receipt>;
 
 /// The fingerprints of the shadow limits that would have denied. Boxed, to keep a permit small.
 pub(crate) type Shadowed = Option<Box<SmallVec<[u128; 2]>>>;

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Charges, RequestView};
-use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Kind};
+use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Part};
 
 /// The values that a request gives for one source, in order.
 pub type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
@@ -90,7 +90,7 @@ impl Limiter {
             let mut part = Key::default();
             if value.is_empty() {
                 let address = self.client_ip(request).ok_or_else(|| Rejected::misconfigured(limit, NO_ADDRESS))?;
-                part.push_address(if *source == By::Ip { Kind::Address } else { Kind::Missing }, address);
+                part.push(if *source == By::Ip { Part::address(address) } else { Part::missing(Some(address)) });
             } else {
                 value.append_to(&mut part);
             }

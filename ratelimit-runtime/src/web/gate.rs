@@ -49,7 +49,7 @@ pub(super) enum Ending<T> {
 impl<T> Gate<T> {
     pub fn open(mut self, limits: &[Limit]) -> (Call, Extractors<T>) {
         let callers = limits.iter().map(|limit| self.request.keys(&self.limiter, limit)).collect();
-        let permit = Permit::new(self.limiter, None, SmallVec::new());
+        let permit = Permit::new(self.limiter, None, None);
         (Call { permit, callers, unidentified: None }, Extractors(self.request))
     }
 }
@@ -85,7 +85,7 @@ impl Call {
         let mut permit = Limiter::decide(earlier.0.limiter.clone(), charges).await?;
         std::mem::forget(earlier);
         self.permit.usage = Usage::tightest(self.permit.usage, permit.usage);
-        self.permit.receipts.append(&mut permit.receipts);
+        std::mem::take(&mut permit.receipts).into_iter().for_each(|receipt| self.permit.receipts.push(receipt));
         Ok(())
     }
 

@@ -8,16 +8,14 @@ mod tests;
 
 use smallvec::SmallVec;
 
-#[cfg(feature = "redis")]
-pub(crate) use id::random;
-pub(crate) use id::{CounterId, KeyHash};
+pub(crate) use id::CounterId;
 use record::Record;
 use table::{Shard, Table};
 
 use super::{Decision, Receipt};
 use crate::{
     Charge, Usage,
-    algorithm::{Counter, Room, Stamp, Verdict},
+    algorithm::{Algorithm, Counter, Room, Stamp, Verdict},
     clock::Micros,
 };
 
@@ -39,21 +37,27 @@ impl MemoryStore {
         Self { records: Table::new(max_keys) }
     }
 
-    /// Takes one charge if it fits.
+    /// The commonest case by far, in place: a fixed window that is open and has room.
     #[inline(always)]
-    pub(crate) fn decide_one(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Ruling {
-        let mut shard = self.records.lock(id);
-        // The commonest case by far, in place: a fixed window that is open and has room.
-        if let Some(record) = shard.get(id)
-            && let Some(window) = record.fixed_window().and_then(|window| window.aged(now))
-            && let mut counter = Counter::Fixed(window)
-            && counter.room(&charge.quota, charge.cost, now) == Room::Now
-        {
-            let stamp = counter.charge(charge.cost);
-            record.set(counter, &charge.quota);
-            return Ruling::Taken(counter.usage(&charge.quota, now), stamp);
+    pub(crate) fn take_from_open_window(
+        &self,
+        id: CounterId,
+        charge: &Charge<'_>,
+        now: Micros,
+    ) -> Option<(Usage, Stamp)> {
+        if charge.quota.algorithm != Algorithm::FixedWindow {
+            return None;
         }
-        apply(&mut shard, id, charge, true, now)
+        let (limit, mut shard) = (charge.quota.lock_num, self.records.lock(id));
+        let window = shard.get(id)?.fixed_window(&charge.quota)?;
+        let remaining = limit.checked_sub(window.aged(now)?.used)?.checked_sub(charge.cost)?;
+        let ends = window.charge(charge.cost);
+        Some((Usage { limit, remaining, reset: ends - now }, ends))
+    }
+
+    /// Takes one charge if it fits.
+    pub(crate) fn decide_one(&self, id: CounterId, charge: &Charge<'_>, now: Micros) -> Ruling {
+        apply(&mut self.records.lock(id), id, charge, true, now)
     }
 
     /// Takes all the charges or none. They name distinct counters.

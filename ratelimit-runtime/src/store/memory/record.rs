@@ -41,9 +41,11 @@ impl Record {
         }
     }
 
-    #[inline]
-    pub(super) fn fixed_window(&self) -> Option<FixedWindow> {
-        if let State::Fixed(window) = self.state { Some(window) } else { None }
+    /// To be charged in place.
+    #[inline(always)]
+    pub(super) fn fixed_window(&mut self, quota: &Quota) -> Option<&mut FixedWindow> {
+        self.capacity = quota.lock_num as f32;
+        if let State::Fixed(window) = &mut self.state { Some(window) } else { None }
     }
 
     #[inline(always)]

@@ -49,7 +49,8 @@ impl<E: Entry> Table<E> {
 
     #[inline(always)]
     pub(crate) fn shard_index(&self, id: CounterId) -> usize {
-        id.shard as usize & (self.shards.len() - 1)
+        // A shard's own table uses the lowest bits and the highest seven.
+        (id.hash >> 40) as usize & (self.shards.len() - 1)
     }
 
     /// Several shards must be locked in the order of their indexes.

@@ -98,8 +98,8 @@ impl Batch {
 
     /// Writes the verdicts into the jobs, and returns how many damaged keys the script replaced.
     ///
-    /// Redis says how many calls of an operation passed and what the counter was before them.
-    /// Replaying those calls gives each its own figures.
+    /// Redis says what a counter was before an operation, and for stacked limits how many calls
+    /// passed. Replaying the calls gives each its own verdict.
     pub(super) fn read(&mut self, reply: &[u8], mut saw: impl FnMut(Sighting<'_>)) -> Option<u64> {
         let mut numbers = reply.as_chunks().0.iter().map(|bytes| f64::from_le_bytes(*bytes) as u64);
         let (now, repaired) = (numbers.next()?, numbers.next()?);
@@ -111,10 +111,14 @@ impl Batch {
             }
             for index in 0..item_count {
                 let quota = self.jobs[operation[0]].items[index].receipt.quota;
-                let taken = numbers.next()?;
+                let most = match action {
+                    Action::Charge if item_count == 1 => u64::MAX,
+                    Action::Charge => numbers.next()?,
+                    _ => 0,
+                };
                 let mut counter = read_counter(&mut numbers, &quota, now)?;
                 for (turn, &job) in (0..).zip(operation) {
-                    replay(&mut self.jobs[job].items[index], &mut counter, turn < taken, now);
+                    replay(&mut self.jobs[job].items[index], &mut counter, turn < most, now);
                 }
                 let item = &self.jobs[*operation.last()?].items[index];
                 saw(Sighting { action, item, counter, server_time: now });
@@ -124,18 +128,17 @@ impl Batch {
     }
 }
 
-fn replay(item: &mut Item, counter: &mut Counter, taken: bool, now: Micros) {
+fn replay(item: &mut Item, counter: &mut Counter, others_fit: bool, now: Micros) {
     let receipt = &mut item.receipt;
-    item.taken = taken && receipt.cost > 0;
-    item.verdict = Some(if item.taken {
+    let room = counter.room(&receipt.quota, receipt.cost, now);
+    item.taken = others_fit && room == Room::Now && receipt.cost > 0;
+    if item.taken {
         let stamp = counter.charge(receipt.cost);
         if !receipt.is_slot() {
             receipt.stamp = stamp;
         }
-        Verdict { usage: counter.usage(&receipt.quota, now), room: Room::Now }
-    } else {
-        counter.verdict(&receipt.quota, receipt.cost, now)
-    });
+    }
+    item.verdict = Some(Verdict { usage: counter.usage(&receipt.quota, now), room });
 }
 
 fn read_counter(numbers: &mut impl Iterator<Item = u64>, quota: &Quota, now: Micros) -> Option<Counter> {

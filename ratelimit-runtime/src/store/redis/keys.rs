@@ -31,7 +31,7 @@ impl Layout {
         let mut key = String::with_capacity(self.start.len() + ending.len() + 40);
         key.push_str(&self.start);
         key.push('{');
-        if charge.key.as_bytes().is_empty() {
+        if charge.key.is_empty() {
             // With no caller, the name places the counter, so that such limits spread over shards.
             key.push('*');
             key.push_str(itoa::Buffer::new().format(slot_of_tag(&spec.name)));

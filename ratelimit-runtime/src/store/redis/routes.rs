@@ -119,7 +119,7 @@ impl Shared {
             endpoints.extend(known.keys().filter(|known| !self.address.endpoints.contains(known)).cloned());
             login = &self.address.login;
         }
-        let start = crate::store::memory::random() as usize % endpoints.len();
+        let start = crate::random::random() as usize % endpoints.len();
         endpoints.rotate_left(start);
         let attempts = endpoints.into_iter().take(MAX_ASKED).map(|endpoint| {
             Box::pin(async move {

@@ -14,10 +14,8 @@ use super::job::Action;
 use crate::{
     algorithm::Stamp,
     clock::Micros,
-    store::{
-        Receipt,
-        memory::{CounterId, random},
-    },
+    random::random,
+    store::{Receipt, memory::CounterId},
     sync::lock,
 };
 

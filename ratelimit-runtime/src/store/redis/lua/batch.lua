@@ -5,8 +5,9 @@
 --            action, operations, times, limits
 --            and per limit: algorithm, period, rate, capacity, cost, shadow, stamp
 -- Returns  little-endian doubles: the time and the number of damaged keys replaced, and then
---            per limit of a charge: how many of the `times` it took, and the counter before
---            per refund: 0, and the counter after
+--            per limit of a charge: if there are several, how many of the `times` it took;
+--              and the counter before
+--            per refund: the counter after
 
 local CHARGE, REFUND, RELEASE, RENEW = 0, 1, 2, 3
 
@@ -35,8 +36,10 @@ local function charge(keys, offset, counters, times)
     local counter = counters[index]
     local algorithm, cost = counter.algorithm, counter.cost
     local taken = counter.shadow and calls_with_room(counter, passed) or passed
-    replied = replied + 1
-    reply[replied] = taken
+    if #counters > 1 then
+      replied = replied + 1
+      reply[replied] = taken
+    end
     algorithm.report(counter)
     -- A bucket refills at its stored rate, so a charge that must wait stores a changed one.
     if taken * cost > 0
@@ -80,8 +83,6 @@ while position <= #runs do
       elseif action == REFUND then
         algorithm.load(key, first)
         algorithm.refund(key, first)
-        replied = replied + 1
-        reply[replied] = 0
         algorithm.report(first)
       elseif action == RELEASE then
         algorithm.release(key, first)

@@ -59,35 +59,45 @@ algorithms[0] = function()
     -- It increments first, and takes back what did not fit.
     charge_alone = function(first, last, limit, times)
       local cost, capacity, period = limit.cost, limit.capacity, limit.period
-      times = math.min(times, floor(capacity / cost))
-      local amount, keys, out, length = times * cost, KEYS, reply, replied
+      local amount = math.min(times, floor(capacity / cost)) * cost
+      local increment = amount > 1 and integer(amount)
 
-      for index = first, last do
-        local key = keys[index]
-        local count
-        if amount == 1 then
-          count = try('INCR', key)
-        else
-          count = try('INCRBY', key, integer(amount))
-        end
+      -- A key that is new, full, damaged or without an expiry. Returns what it held, and its TTL.
+      local function look_closer(key, count)
         if type(count) ~= 'number' then
           count = repair(count, 'INCRBY', key, integer(amount))
         elseif count < amount or count >= TOO_MANY then
           discard_damaged(key)
           count = call('INCRBY', key, integer(amount))
         end
-
-        local used, taken = count - amount, times
+        local used = count - amount
         local ttl = used == 0 and -1 or call('PTTL', key)
         if ttl == -1 then
           ttl = start_expiry(key, period)
         end
         if count > capacity then
-          taken = math.max(floor((capacity - used) / cost), 0)
-          decrement(key, count, amount - taken * cost)
+          decrement(key, count, amount - math.max(floor((capacity - used) / cost), 0) * cost)
         end
-        out[length + 1], out[length + 2], out[length + 3] = taken, used, ttl
-        length = length + 3
+        return used, ttl
+      end
+
+      -- Locals, as an upvalue costs Redis a few percent here.
+      local keys, out, length, try, type = KEYS, reply, replied, try, type
+      for index = first, last do
+        local key, count, used, ttl = keys[index], nil, nil, -1
+        if increment then
+          count = try('INCRBY', key, increment)
+        else
+          count = try('INCR', key)
+        end
+        if type(count) == 'number' and count > amount and count <= capacity then
+          used, ttl = count - amount, try('PTTL', key)
+        end
+        if ttl == -1 then
+          used, ttl = look_closer(key, count)
+        end
+        out[length + 1], out[length + 2] = used, ttl
+        length = length + 2
       end
       replied = length
     end,
