@@ -16,10 +16,14 @@ pub struct Work<'a> {
     pub quota: u64,
 }
 
-pub fn limiter(url: &str) -> Limiter {
+pub fn config(url: &str) -> Config {
     let mut config = Config::default();
     config.redis_url = Some(url.into());
-    Limiter::new(config).unwrap()
+    config
+}
+
+pub fn limiter(url: &str) -> Limiter {
+    Limiter::new(config(url)).unwrap()
 }
 
 pub fn limit(quota: u64) -> Limit {

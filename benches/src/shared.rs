@@ -33,6 +33,7 @@ fn contender<'a, C: AsyncFn(usize) -> bool + Clone + 'static>(
 pub fn fixed_window() {
     let redis = pinned_redis();
     let url = &redis.url();
+    config(url).install().unwrap();
     let setting = |count, quota| (slice::from_ref(&redis), CALLERS, Work { url, keys: keys(count), quota });
     let exact = |setting| contender("repeat-limit", setting, async |work| ours(work, limit(work.quota)).await);
     let script = |setting| contender("hand-written script", setting, async |work| by_hand(work, WINDOW_SCRIPT).await);
@@ -47,8 +48,12 @@ pub fn fixed_window() {
     let over = setting(100, 10);
     compare("100 keys over their limit", vec![exact(over), script(over), peer(over), hybrid(over)]);
     let leased =
-        contender("repeat-limit, lease = 100000", hot, async |work| ours(work, limit(work.quota).lease(100_000)).await);
-    compare("One hot key with a lease", vec![leased, hybrid(hot)]);
+        contender("Limiter::check, lease = 100000", hot, async |work| ours(work, limit(work.quota).lease(100_000)).await);
+    let by_attribute = contender("the attribute, lease = 100000", hot, async |work| {
+        let keys = work.keys;
+        async move |key: usize| annotated_with_lease(&keys[key]).await.is_ok()
+    });
+    compare("One hot key with a lease", vec![by_attribute, hybrid(hot), leased]);
 
     if is_chosen("exactness") {
         println!("\n## Passed of a limit of 1,000, on four instances\n");
@@ -80,12 +85,15 @@ async fn annotated(user: &str) -> Result<(), Rejected> {
     Ok(())
 }
 
+#[repeat_limit(plain, lock_time = "1m", lock_num = 2_000_000_000, key = user, lease = 100_000)]
+async fn annotated_with_lease(user: &str) -> Result<(), Rejected> {
+    Ok(())
+}
+
 pub fn algorithms() {
     let redis = pinned_redis();
     let url = &redis.url();
-    let mut config = ratelimit_runtime::Config::default();
-    config.redis_url = Some(url.clone());
-    config.install().unwrap();
+    config(url).install().unwrap();
 
     for (title, count) in [("100,000 keys", 100_000), ("one hot key", 1)] {
         // A slow refill keeps a bucket's key alive between calls, as in real use.

@@ -6,11 +6,14 @@
 mod wire;
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use arc_swap::ArcSwapOption;
+use arc_swap::ArcSwap;
 
 use crate::{
     Charge, ConfigError, Limit, Limiter, background, declaration::DECLARED, limiter::Inner, random::random, sync::lock,
@@ -83,19 +86,33 @@ impl Override {
 
 /// The overrides in force in this process. There are few, or none.
 #[derive(Default)]
-pub(crate) struct Overrides(ArcSwapOption<Vec<Override>>);
+pub(crate) struct Overrides {
+    list: ArcSwap<Vec<Override>>,
+    /// Cheaper to read than `list`.
+    exist: AtomicBool,
+}
 
 impl Overrides {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&self, charge: &mut Charge<'_>) {
-        if let Some(declaration) = &charge.limit.0.declaration
-            && let Some(overrides) = &*self.0.load()
-        {
-            for entry in overrides.iter().filter(|entry| entry.addresses(charge.limit, &declaration.variant)) {
-                charge.quota.lock_num =
-                    entry.quota(declaration.source.computes_lock_num).unwrap_or(charge.quota.lock_num);
-                charge.shadow |= entry.shadow;
-            }
+        if self.exist.load(Relaxed) {
+            self.apply_each(charge);
+        }
+    }
+
+    fn apply_each(&self, charge: &mut Charge<'_>) {
+        let Some(declaration) = &charge.limit.0.declaration else { return };
+        for entry in self.list.load().iter().filter(|entry| entry.addresses(charge.limit, &declaration.variant)) {
+            charge.quota.lock_num = entry.quota(declaration.source.computes_lock_num).unwrap_or(charge.quota.lock_num);
+            charge.shadow |= entry.shadow;
+        }
+    }
+
+    fn replace(&self, list: Vec<Override>) {
+        if list != **self.list.load() {
+            tracing::info!(count = list.len(), "the overrides of limits have changed");
+            self.exist.store(!list.is_empty(), Relaxed);
+            self.list.store(Arc::new(list));
         }
     }
 }
@@ -124,14 +141,8 @@ pub(crate) async fn follow(inner: Weak<Inner>) {
             && let Ok((overrides, is_watched)) = shared.redis.fetch().await
         {
             // Nothing there means a flush, not a decision: the last overrides stay.
-            if let Some(overrides) = overrides.as_deref().map(wire::read_overrides) {
-                let overrides = (!overrides.is_empty()).then(|| Arc::new(overrides));
-                if shared.overrides.0.swap(overrides.clone()) != overrides {
-                    tracing::info!(
-                        count = overrides.map_or(0, |overrides| overrides.len()),
-                        "the overrides of limits have changed"
-                    );
-                }
+            if let Some(overrides) = overrides {
+                shared.overrides.replace(wire::read_overrides(&overrides));
             }
             quiet_polls += 1;
             let is_due = is_watched || declared.len() > announced || quiet_polls >= QUIET_POLLS;

@@ -44,8 +44,8 @@ impl Part {
 
     /// Every spelling of one caller's address gives the same part.
     #[inline(always)]
-    pub(crate) fn address(address: IpAddr) -> Self {
-        match address.to_canonical() {
+    pub(crate) fn address(address: impl Into<IpAddr>) -> Self {
+        match address.into().to_canonical() {
             IpAddr::V4(address) => Self::new(Kind::Address, &address.octets()),
             IpAddr::V6(address) => Self::new(Kind::Address, &address.octets()[..8]),
         }
@@ -81,8 +81,8 @@ impl Part {
         }
         let bytes = &unpacked[..length];
         match self.kind {
-            Kind::Text => return URL_SAFE_NO_PAD.encode_string(digest(bytes), out),
-            Kind::Digest => return URL_SAFE_NO_PAD.encode_string(bytes, out),
+            Kind::Text => return write_base64(&digest(bytes), out),
+            Kind::Digest => return write_base64(bytes, out),
             Kind::Missing => out.push('~'),
             Kind::Address => {}
         }
@@ -92,6 +92,14 @@ impl Part {
         } else if let Ok(network) = <[u8; 8]>::try_from(bytes) {
             let _ = write!(out, "{}/64", Ipv6Addr::from(u128::from(u64::from_be_bytes(network)) << 64));
         }
+    }
+}
+
+/// `encode_string` would clear a kilobyte first.
+fn write_base64(digest: &[u8], out: &mut String) {
+    let mut text = [0; 22];
+    if URL_SAFE_NO_PAD.encode_slice(digest, &mut text).is_ok() {
+        out.push_str(str::from_utf8(&text).unwrap_or_default());
     }
 }
 

@@ -76,7 +76,7 @@ macro_rules! key_parts {
 
 key_parts!(str, String => |text| Part::text(text.as_bytes()));
 key_parts!([u8], Vec<u8> => |bytes| Part::text(bytes));
-key_parts!(IpAddr, Ipv4Addr, Ipv6Addr => |ip| Part::address(IpAddr::from(*ip)));
+key_parts!(IpAddr, Ipv4Addr, Ipv6Addr => |ip| Part::address(*ip));
 // Without the port, which differs for each connection.
 key_parts!(std::net::SocketAddr => |socket| Part::address(socket.ip()));
 key_parts!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize

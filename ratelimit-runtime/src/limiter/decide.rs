@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{Inner, Limiter, Store, lone};
+#[cfg(feature = "redis")]
+use super::Store;
+use super::{Inner, Limiter, lone};
 use crate::{
     Charge, Permit, Reason, Rejected,
     charge::Charges,
@@ -36,20 +38,7 @@ impl Limiter {
         if decision.denial.as_ref().is_some_and(|denial| !denial.patience.is_zero()) {
             result = Box::pin(limiter.wait_for_room(charges, &mut decision)).await;
         }
-
-        match result.err().or(decision.denial.map(|denial| denial.rejected)) {
-            None => {
-                charges.iter().for_each(|charge| telemetry::decision(charge, Outcome::Passed));
-                Ok(Permit { limiter, usage: decision.usage, receipts: decision.receipts, shadowed: decision.shadowed })
-            }
-            Some(rejected) => {
-                let outcome = if rejected.reason() == Reason::OverLimit { Outcome::Denied } else { Outcome::Failed };
-                let culprit =
-                    charges.iter().find(|charge| std::sync::Arc::ptr_eq(&charge.limit.0, &rejected.limit().0));
-                culprit.into_iter().for_each(|charge| telemetry::decision(charge, outcome));
-                Err(rejected)
-            }
-        }
+        conclude(limiter, charges, decision, result)
     }
 
     /// Fills a fresh `decision`. After a denial or an error it holds no receipt.
@@ -79,6 +68,26 @@ impl Inner {
         #[cfg(feature = "redis")]
         if let Store::Redis(shared) = &self.store {
             shared.overrides.apply(charge);
+        }
+    }
+}
+
+pub(super) fn conclude<'a>(
+    limiter: Cow<'a, Limiter>,
+    charges: &[Charge<'_>],
+    decision: Decision,
+    result: Result<(), Rejected>,
+) -> Result<Permit<'a>, Rejected> {
+    match result.err().or(decision.denial.map(|denial| denial.rejected)) {
+        None => {
+            charges.iter().for_each(|charge| telemetry::decision(charge, Outcome::Passed));
+            Ok(Permit { limiter, usage: decision.usage, receipts: decision.receipts, shadowed: decision.shadowed })
+        }
+        Some(rejected) => {
+            let outcome = if rejected.reason() == Reason::OverLimit { Outcome::Denied } else { Outcome::Failed };
+            let culprit = charges.iter().find(|charge| std::sync::Arc::ptr_eq(&charge.limit.0, &rejected.limit().0));
+            culprit.into_iter().for_each(|charge| telemetry::decision(charge, outcome));
+            Err(rejected)
         }
     }
 }

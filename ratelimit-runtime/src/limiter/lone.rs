@@ -2,10 +2,12 @@
 //!
 //! Copying a charge or a permit costs as much as deciding. So the charge stays where it is, and each
 //! outcome builds its result in the place that it is returned in.
+#![expect(clippy::ptr_arg, reason = "a permit borrows or owns its limiter as the check does")]
 
 use std::{
     borrow::{BorrowMut, Cow},
     future::poll_fn,
+    slice,
     task::Poll,
 };
 
@@ -13,6 +15,7 @@ use super::{Limiter, Store};
 use crate::{
     Charge, Permit, Rejected, Usage,
     algorithm::{Room, Verdict},
+    clock::Micros,
     store::{Receipt, memory::Ruling},
     telemetry::{self, Outcome},
 };
@@ -41,23 +44,20 @@ pub(crate) fn check<'a, 'l, K: Kept<'a>>(
 ) -> impl Future<Output = Result<K, Rejected>> {
     let mut waiting = None;
     poll_fn(move |context| {
-        at_once(&limiter, charge.borrow_mut(), waiting.is_some(), |charge| {
-            let in_full = || {
-                let (limiter, mut charges) = (limiter.clone(), [charge.clone()]);
-                Box::pin(async move { Limiter::decide_in_full(limiter, &mut charges).await })
-            };
-            waiting.get_or_insert_with(in_full).as_mut().poll(context).map_ok(|permit| K::of(|| permit))
+        at_once(&limiter, charge.borrow_mut(), waiting.is_some(), |charge, only_redis_is_left| {
+            let start = || Box::pin(later(limiter.clone(), charge.clone(), only_redis_is_left));
+            waiting.get_or_insert_with(start).as_mut().poll(context).map_ok(|permit| K::of(|| permit))
         })
     })
 }
 
-/// Decides an enforced charge if that takes no waiting, and leaves all else to `in_full`.
+/// Decides an enforced charge if that takes no waiting, and leaves all else to `later`.
 #[inline(always)]
 fn at_once<'a, 'l, K: Kept<'a>>(
     limiter: &Cow<'a, Limiter>,
     charge: &mut Charge<'l>,
     is_waiting: bool,
-    in_full: impl FnOnce(&Charge<'l>) -> Poll<Result<K, Rejected>>,
+    later: impl FnOnce(&Charge<'l>, Option<Micros>) -> Poll<Result<K, Rejected>>,
 ) -> Poll<Result<K, Rejected>> {
     let inner = &*limiter.0;
     if !is_waiting {
@@ -65,36 +65,70 @@ fn at_once<'a, 'l, K: Kept<'a>>(
     }
     if is_waiting || charge.shadow || charge.validate().is_err() {
         cold_path();
-        return in_full(charge);
+        return later(charge, None);
     }
     let (charge, now, id) = (&*charge, inner.clock.now(), charge.id());
     let verdict = match &inner.store {
         Store::Memory => {
             if let Some((usage, stamp)) = inner.local.take_from_open_window(id, charge, now) {
-                return pass(limiter, charge, usage, || Some(Receipt::new(charge, id, stamp)));
+                return Poll::Ready(pass(limiter, charge, usage, || Some(Receipt::new(charge, id, stamp))));
             }
             match inner.local.decide_one(id, charge, now) {
                 Ruling::Taken(usage, stamp) => {
-                    return pass(limiter, charge, usage, || Some(Receipt::new(charge, id, stamp)));
+                    return Poll::Ready(pass(limiter, charge, usage, || Some(Receipt::new(charge, id, stamp))));
                 }
                 Ruling::Left(verdict) => Some(verdict),
             }
         }
         #[cfg(feature = "redis")]
         Store::Redis(shared) => match shared.leases.spend(id, charge, now) {
-            Some(usage) => return pass(limiter, charge, usage, || None),
+            Some(usage) => return Poll::Ready(pass(limiter, charge, usage, || None)),
             None => shared.redis.recall(id, charge, now),
         },
         Store::Broken(_) => None,
     };
+    let spec = &*charge.limit.0;
     match verdict {
-        Some(Verdict { usage, room: Room::Now }) => pass(limiter, charge, usage, || None),
-        Some(Verdict { usage, room }) if charge.limit.0.wait.is_zero() => {
-            telemetry::decision(charge, Outcome::Denied);
-            Poll::Ready(Err(Rejected::over_limit(charge, usage, room)))
+        Some(verdict) if verdict.room == Room::Now || spec.wait.is_zero() => {
+            Poll::Ready(conclude(limiter, charge, verdict, None))
         }
-        _ => in_full(charge),
+        _ => later(charge, (spec.wait.is_zero() && spec.lease == 0).then_some(now)),
     }
+}
+
+/// `only_redis_is_left` has the time of a call that needs nothing but Redis's verdict.
+#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+async fn later<'a>(
+    limiter: Cow<'a, Limiter>,
+    mut charge: Charge<'_>,
+    only_redis_is_left: Option<Micros>,
+) -> Result<Permit<'a>, Rejected> {
+    #[cfg(feature = "redis")]
+    if let (Some(now), Some(shared)) = (only_redis_is_left, limiter.shared()) {
+        return match shared.redis.decide_one(&charge, now).await {
+            Ok((verdict, receipt)) => conclude(&limiter, &charge, verdict, receipt),
+            Err(fault) => {
+                let mut decision = Default::default();
+                let result = limiter.fall_back(shared, vec![(&charge, fault)], &mut decision);
+                super::decide::conclude(limiter.clone(), slice::from_ref(&charge), decision, result)
+            }
+        };
+    }
+    Box::pin(Limiter::decide_in_full(limiter, slice::from_mut(&mut charge))).await
+}
+
+#[inline(always)]
+fn conclude<'a, K: Kept<'a>>(
+    limiter: &Cow<'a, Limiter>,
+    charge: &Charge<'_>,
+    Verdict { usage, room }: Verdict,
+    receipt: Option<Receipt>,
+) -> Result<K, Rejected> {
+    if room == Room::Now {
+        return pass(limiter, charge, usage, || receipt);
+    }
+    telemetry::decision(charge, Outcome::Denied);
+    Err(Rejected::over_limit(charge, usage, room))
 }
 
 /// Without this hint, so many branches make the compiler take the rest for rare, and inline none of it.
@@ -107,9 +141,9 @@ fn pass<'a, K: Kept<'a>>(
     charge: &Charge<'_>,
     usage: Usage,
     receipt: impl FnOnce() -> Option<Receipt>,
-) -> Poll<Result<K, Rejected>> {
+) -> Result<K, Rejected> {
     telemetry::decision(charge, Outcome::Passed);
-    Poll::Ready(Ok(K::of(
+    Ok(K::of(
         #[inline(always)]
         || {
             let limiter = match limiter {
@@ -118,5 +152,5 @@ fn pass<'a, K: Kept<'a>>(
             };
             Permit::new(limiter, Some(usage), receipt())
         },
-    )))
+    ))
 }

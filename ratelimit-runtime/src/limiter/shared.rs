@@ -94,7 +94,7 @@ impl Limiter {
     }
 
     #[cold]
-    fn fall_back(
+    pub(super) fn fall_back(
         &self,
         shared: &Shared,
         undecided: Vec<(&Charge<'_>, Fault)>,

@@ -27,7 +27,7 @@ pub(crate) struct Receipt {
     pub(crate) refund_on: Option<RefundOn>,
     /// The counter's key if it is in Redis.
     #[cfg(feature = "redis")]
-    pub(crate) redis_key: Option<Box<str>>,
+    pub(crate) redis_key: Option<std::sync::Arc<str>>,
 }
 
 impl Receipt {

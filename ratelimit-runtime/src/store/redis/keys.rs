@@ -3,11 +3,11 @@
 //! `prefix:1:{caller}:f10000:sources:service:name`, where `f10000` is the algorithm's letter and the
 //! period in milliseconds.
 
-use std::fmt::Write;
+use std::{cell::RefCell, fmt::Write, sync::Arc};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::{Algorithm, Charge, limit::Spec};
+use crate::{Algorithm, Charge, limit::Spec, random::random, store::memory::CounterId};
 
 const LAYOUT_VERSION: u8 = 1;
 
@@ -16,16 +16,36 @@ const TEXT: &AsciiSet = &CONTROLS.add(b'%').add(b'{').add(b'}').add(b' ');
 /// A field that others follow also keeps clear of the separators.
 const FIELD: &AsciiSet = &TEXT.add(b':').add(b',');
 
+const RECENT_KEYS: usize = 64;
+
+/// A key, with the [`Layout::id`] and the counter that it was made for.
+type Recent = Option<(u64, CounterId, Arc<str>)>;
+
+thread_local! {
+    /// Spares a hot key its SHA-256.
+    static RECENT: RefCell<[Recent; RECENT_KEYS]> = const { RefCell::new([const { None }; RECENT_KEYS]) };
+}
+
 pub(super) struct Layout {
+    id: u64,
     start: String,
 }
 
 impl Layout {
     pub(super) fn new(prefix: &str) -> Self {
-        Self { start: format!("{}:{LAYOUT_VERSION}:", utf8_percent_encode(prefix, TEXT)) }
+        Self { id: random(), start: format!("{}:{LAYOUT_VERSION}:", utf8_percent_encode(prefix, TEXT)) }
     }
 
-    pub(super) fn counter(&self, charge: &Charge<'_>) -> Box<str> {
+    pub(super) fn counter(&self, charge: &Charge<'_>, id: CounterId) -> Arc<str> {
+        let recall =
+            |recent: &RefCell<[Recent; RECENT_KEYS]>| match &mut recent.borrow_mut()[id.hash as usize % RECENT_KEYS] {
+                Some((layout, counter, key)) if (*layout, *counter) == (self.id, id) => key.clone(),
+                other => other.insert((self.id, id, self.spell(charge).into())).2.clone(),
+            };
+        RECENT.try_with(recall).unwrap_or_else(|_| self.spell(charge).into())
+    }
+
+    fn spell(&self, charge: &Charge<'_>) -> String {
         let spec = &*charge.limit.0;
         let ending = spec.redis_ending.get_or_init(|| ending(spec));
         let mut key = String::with_capacity(self.start.len() + ending.len() + 40);
@@ -46,7 +66,7 @@ impl Layout {
         });
         key.push_str(itoa::Buffer::new().format(charge.quota.period / 1000));
         key.push_str(ending);
-        key.into()
+        key
     }
 
     /// A key of the limiter's own. No counter has its shape.
@@ -90,17 +110,28 @@ mod tests {
         let layout = Layout::new("ratelimit");
         let login = Limit::new("app::login").by(By::Ip).by(By::Header("X-Key".into()));
         assert_eq!(
-            &*layout.counter(&login.key((Ipv4Addr::new(203, 0, 113, 7), "abc"))),
+            layout.spell(&login.key((Ipv4Addr::new(203, 0, 113, 7), "abc"))),
             "ratelimit:1:{203.0.113.7,ungWv48Bz-pBQUDeXa4iIw}:f10000:ip,header=x-key:admin:app::login"
         );
         // The cluster specification gives 0x31C3 as the checksum of "123456789".
         let shared = Limit::new("123456789").algorithm(Algorithm::TokenBucket);
-        assert_eq!(&*layout.counter(&shared.charge()), "ratelimit:1:{*12739}:t10000::admin:123456789");
+        assert_eq!(layout.spell(&shared.charge()), "ratelimit:1:{*12739}:t10000::admin:123456789");
+    }
+
+    #[test]
+    fn a_remembered_key_serves_only_its_own_prefix_and_counter() {
+        let (layouts, limit) = ([Layout::new("a"), Layout::new("b")], Limit::new("login"));
+        for caller in (0..200).chain(0..200) {
+            let charge = limit.key(caller);
+            for layout in [0, 0, 1].map(|index| &layouts[index]) {
+                assert_eq!(*layout.counter(&charge, charge.id()), layout.spell(&charge));
+            }
+        }
     }
 
     #[test]
     fn names_cannot_make_a_tag_or_meet_another_key() {
-        let key = |prefix, service, name| Layout::new(prefix).counter(&Limit::new(name).service(service).key("abc"));
+        let key = |prefix, service, name| Layout::new(prefix).spell(&Limit::new(name).service(service).key("abc"));
         assert_eq!(slot(&key("{a}", "{b}", "{c}")), slot(&key("a", "b", "c")));
         assert_ne!(key("p", "a:b", "c"), key("p", "a", "b:c"));
     }

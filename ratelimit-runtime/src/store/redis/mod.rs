@@ -130,6 +130,16 @@ impl RedisStore {
         self.0.denials.recall(id, charge, now)
     }
 
+    /// The verdict on one charge, with its receipt if it was taken.
+    pub(crate) async fn decide_one(
+        &self,
+        charge: &Charge<'_>,
+        now: Micros,
+    ) -> Result<(Verdict, Option<Receipt>), Fault> {
+        let item = self.run(Action::Charge, charge, now).await?.pop();
+        item.and_then(|item| self.accept(item, now)).ok_or(Fault::Outage)
+    }
+
     /// Decides the charges, those of one slot atomically. Returns the ones that got no decision.
     pub(crate) async fn decide<'c, 'l>(
         &self,
@@ -162,12 +172,11 @@ impl RedisStore {
     }
 
     pub(crate) async fn peek(&self, charge: Charge<'_>) -> Result<Usage, Fault> {
-        let items = self.run(Action::Charge, &charge.cost(0)).await?;
-        items.first().and_then(|item| item.verdict).map(|verdict| verdict.usage).ok_or(Fault::Outage)
+        Ok(self.decide_one(&charge.cost(0), self.0.clock.now()).await?.0.usage)
     }
 
     pub(crate) async fn reset(&self, charge: &Charge<'_>, id: CounterId) -> Result<(), Fault> {
-        self.run(Action::Reset, charge).await?;
+        self.run(Action::Reset, charge, self.0.clock.now()).await?;
         self.0.denials.forget(id);
         Ok(())
     }
@@ -194,8 +203,8 @@ impl RedisStore {
     }
 
     fn item(&self, index: usize, charge: &Charge<'_>) -> Item {
-        let receipt =
-            Receipt { redis_key: Some(self.0.layout.counter(charge)), ..Receipt::new(charge, charge.id(), 0) };
+        let id = charge.id();
+        let receipt = Receipt { redis_key: Some(self.0.layout.counter(charge, id)), ..Receipt::new(charge, id, 0) };
         Item { index, shadow: charge.shadow, ..Item::new(receipt) }
     }
 
@@ -207,21 +216,27 @@ impl RedisStore {
         call
     }
 
-    async fn run(&self, action: Action, charge: &Charge<'_>) -> Answer {
-        let mut call = self.send(action, vec![self.item(0, charge)], self.0.clock.now());
+    async fn run(&self, action: Action, charge: &Charge<'_>, now: Micros) -> Answer {
+        let mut call = self.send(action, vec![self.item(0, charge)], now);
         call.wait().await;
         call.claim()
     }
 
-    fn record(&self, charge: &Charge<'_>, item: Item, now: Micros, decision: &mut Decision) {
-        let Some(verdict) = item.verdict else { return };
-        if !item.taken {
-            return decision.note(charge, item.receipt.id, verdict);
-        }
-        if item.receipt.is_slot() {
+    /// From here on, a slot that the item took is renewed.
+    #[inline]
+    fn accept(&self, item: Item, now: Micros) -> Option<(Verdict, Option<Receipt>)> {
+        if item.taken && item.receipt.is_slot() {
             self.0.slots.hold(item.receipt.clone(), now);
         }
-        decision.take(charge, verdict.usage, item.receipt);
+        Some((item.verdict?, item.taken.then_some(item.receipt)))
+    }
+
+    fn record(&self, charge: &Charge<'_>, item: Item, now: Micros, decision: &mut Decision) {
+        match self.accept(item, now) {
+            Some((verdict, Some(receipt))) => decision.take(charge, verdict.usage, receipt),
+            Some((verdict, None)) => decision.note(charge, charge.id(), verdict),
+            None => {}
+        }
     }
 }
 
@@ -257,6 +272,9 @@ impl Call<'_> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
+        if self.reply.is_terminated() && self.answer.is_none() {
+            return;
+        }
         // Once closed, a late answer stays with its sender, who undoes it.
         self.reply.close();
         if let Some(Ok(items)) = self.answer.take().or_else(|| self.reply.try_recv().ok()) {
