@@ -48,10 +48,11 @@ impl Expansion<'_> {
             [only] if only.skip.is_none() && !only.needs_permit() => {
                 (self.charge(0, only), hygienic!(#runtime::__private::check_one(&mut __charge)))
             }
-            _ => (
-                self.charges(|_| true, |_| hygienic!(__charges.push(__charge))),
-                hygienic!(#runtime::__private::check(&mut __charges)),
-            ),
+            _ => {
+                let charges = self.charges(|_| true, |_| hygienic!(__charges.push(__charge)));
+                let charges = hygienic!(let mut __charges = #runtime::__private::Charges::new(); #charges);
+                (charges, hygienic!(#runtime::__private::check(&mut __charges)))
+            }
         };
         let fallible = quote_spanned!(limited.output.span()=> #runtime::__private::Fallible);
         let output = inferred(&limited.output);
@@ -181,20 +182,19 @@ impl Expansion<'_> {
     /// A handler's check of the limits that need its arguments, or of those that do not.
     fn check(&self, after_extraction: bool) -> Option<TokenStream> {
         let belongs = |limit: &Options| self.limited.needs_arguments(limit) == after_extraction;
-        let charges = self.charges(belongs, |index| hygienic!(__call.add(&mut __charges, #index, __charge)));
+        let charges = self.charges(belongs, |index| hygienic!(__call.add(#index, __charge)));
         self.limited.limits.iter().any(belongs).then(|| {
             hygienic! {{
                 #charges
-                if let ::core::result::Result::Err(__rejected) = __call.check(&mut __charges).await {
+                if let ::core::result::Result::Err(__rejected) = __call.check().await {
                     return __call.rejected(__rejected);
                 }
             }}
         })
     }
 
-    /// Binds `charges`. `add` moves one `charge` into it.
+    /// Makes the `charge` of each limit that is not skipped, for `add` to take.
     fn charges(&self, belongs: impl Fn(&Options) -> bool, add: impl Fn(usize) -> TokenStream) -> TokenStream {
-        let runtime = &self.runtime;
         let limits = self.limited.limits.iter().enumerate().filter(|(_, limit)| belongs(limit));
         let statements = limits.map(|(index, limit)| {
             let (charge, add) = (self.charge(index, limit), add(index));
@@ -207,7 +207,7 @@ impl Expansion<'_> {
                 }
             }
         });
-        hygienic!(let mut __charges = #runtime::__private::Charges::new(); #(#statements)*)
+        statements.collect()
     }
 
     /// Binds `charge`, with what is evaluated on each call.

@@ -85,6 +85,11 @@ impl<'a> Permit<'a> {
 
     /// A permit that no longer borrows its limiter.
     pub fn into_owned(mut self) -> Permit<'static> {
+        self.take()
+    }
+
+    /// Moves all that it holds into a permit that does not borrow.
+    pub(crate) fn take(&mut self) -> Permit<'static> {
         let limiter = Cow::Owned(Limiter::clone(&self.limiter));
         Permit {
             limiter,

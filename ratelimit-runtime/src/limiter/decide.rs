@@ -7,7 +7,6 @@ use super::Store;
 use super::{Inner, Limiter, lone};
 use crate::{
     Charge, Permit, Reason, Rejected,
-    charge::Charges,
     store::Decision,
     telemetry::{self, Outcome},
 };
@@ -16,11 +15,9 @@ use crate::{
 const MAX_CHARGES: usize = 256;
 
 impl Limiter {
-    /// Decides the charges of one call. It uses them up, and borrows them only to spare a copy.
-    pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut Charges<'_>) -> Result<Permit<'a>, Rejected> {
-        if charges.len() == 1
-            && let Some(charge) = charges.pop()
-        {
+    /// Decides the charges of one call. It may change and reorder them.
+    pub(crate) async fn decide<'a>(limiter: Cow<'a, Self>, charges: &mut [Charge<'_>]) -> Result<Permit<'a>, Rejected> {
+        if let [charge] = charges {
             return lone::check(limiter, charge).await;
         }
         charges.iter_mut().for_each(|charge| limiter.0.apply_overrides(charge));

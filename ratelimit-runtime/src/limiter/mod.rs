@@ -13,6 +13,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use crate::{
     Algorithm, Charge, Config, ConfigError, Permit, Rejected, Usage, background,
+    charge::Charges,
     clock::Clock,
     config::REDIS_URL,
     store::{Receipt, memory::MemoryStore},
@@ -144,7 +145,7 @@ impl Limiter {
 
     /// Takes all the charges or none. Charges on one counter add up.
     pub async fn check_all<'l>(&self, charges: impl IntoIterator<Item = Charge<'l>>) -> Result<Permit<'_>, Rejected> {
-        Self::decide(Cow::Borrowed(self), &mut charges.into_iter().collect()).await
+        Self::decide(Cow::Borrowed(self), &mut Charges::from_iter(charges)).await
     }
 
     /// What the caller has left. It charges nothing, and fails while Redis is out of reach.

@@ -68,9 +68,9 @@ fn convert_status(status: http::StatusCode) -> StatusCode {
     StatusCode::from_u16(status.as_u16()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-fn finish(mut permit: Permit<'_>, mut response: HttpResponse) -> HttpResponse {
+fn finish(permit: &mut Permit<'_>, mut response: HttpResponse) -> HttpResponse {
     permit.conclude(response.status().as_u16(), response.headers_mut());
-    response.map_body(|_, body| HeldBody::new(body, permit).erase(BoxBody::new))
+    if permit.holds_slot() { response.map_body(|_, body| BoxBody::new(HeldBody::new(body, permit))) } else { response }
 }
 
 impl ResponseError for Rejected {
@@ -130,16 +130,16 @@ impl<T: FromRequest + 'static> FromRequest for Gate<T> {
 impl<T: Responder> Responder for Limited<T> {
     type Body = BoxBody;
 
-    fn respond_to(self, request: &HttpRequest) -> HttpResponse {
+    fn respond_to(mut self, request: &HttpRequest) -> HttpResponse {
         let response = match self.ending {
             Ending::Returned(value) => value.respond_to(request).map_into_boxed_body(),
-            Ending::Rejected(rejected) => convert(self.permit.limiter.response(&rejected)),
+            Ending::Rejected(rejected) => convert(self.call.permit.limiter.response(&rejected)),
             Ending::Refused(refusal) => match refusal.downcast::<SendWrapper<Error>>() {
                 Ok(error) => HttpResponse::from_error(error.take()),
                 Err(_) => HttpResponse::InternalServerError().finish(),
             },
         };
-        finish(self.permit, response)
+        finish(&mut self.call.permit, response)
     }
 }
 
@@ -186,17 +186,17 @@ where
                 let mut charges = limiter.charges(&limit, request.request())?;
                 Limiter::decide(Cow::Borrowed(&*limiter), &mut charges).await
             };
-            let permit = match check.await {
+            let mut permit = match check.await {
                 Ok(permit) => permit,
                 Err(rejected) => return Ok(request.into_response(convert(limiter.response(&rejected)))),
             };
             match inner.call(request).await {
                 Ok(response) => {
                     let (request, response) = response.map_into_boxed_body().into_parts();
-                    Ok(ServiceResponse::new(request, finish(permit, response)))
+                    Ok(ServiceResponse::new(request, finish(&mut permit, response)))
                 }
                 Err(error) => {
-                    let response = finish(permit, error.error_response());
+                    let response = finish(&mut permit, error.error_response());
                     Err(InternalError::from_response(error, response).into())
                 }
             }

@@ -18,7 +18,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    RequestView, Values,
+    HeldBody, RequestView, Values,
     caller::Keys,
     gate::{self, Ending, Extraction, Gate, Limited, Refusal, Unextracted},
 };
@@ -65,8 +65,9 @@ impl RequestView for View<'_> {
     }
 }
 
-fn finish(permit: Permit<'_>, response: Response) -> Response {
-    permit.finish(response).map(|body| body.erase(Body::new))
+fn finish(permit: &mut Permit<'_>, mut response: Response) -> Response {
+    permit.conclude(response.status().as_u16(), response.headers_mut());
+    if permit.holds_slot() { response.map(|body| Body::new(HeldBody::new(body, permit))) } else { response }
 }
 
 impl IntoResponse for Rejected {
@@ -114,16 +115,16 @@ impl<S: Clone + Send + Sync + 'static, M: 'static, T: FromRequest<S, M>> FromReq
 }
 
 impl<T: IntoResponse> IntoResponse for Limited<T> {
-    fn into_response(self) -> Response {
+    fn into_response(mut self) -> Response {
         let response = match self.ending {
             Ending::Returned(value) => value.into_response(),
-            Ending::Rejected(rejected) => self.permit.limiter.response(&rejected).map(Body::from),
+            Ending::Rejected(rejected) => self.call.permit.limiter.response(&rejected).map(Body::from),
             Ending::Refused(refusal) => match refusal.downcast::<Response>() {
                 Ok(response) => *response,
                 Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
             },
         };
-        finish(self.permit, response)
+        finish(&mut self.call.permit, response)
     }
 }
 
@@ -163,12 +164,12 @@ where
             let (mut parts, body) = request.into_parts();
             let limiter = gate::limiter_or_current(parts.extensions.get());
             let charges = limiter.charges(&limit, &View::new(&mut parts, &limit));
-            let permit = match async { Limiter::decide(Cow::Borrowed(&*limiter), &mut charges?).await }.await {
+            let mut permit = match async { Limiter::decide(Cow::Borrowed(&*limiter), &mut charges?).await }.await {
                 Ok(permit) => permit,
                 Err(rejected) => return Ok(limiter.response(&rejected).map(Body::from)),
             };
             let response = inner.call(http::Request::from_parts(parts, body)).await?;
-            Ok(finish(permit, response.into_response()))
+            Ok(finish(&mut permit, response.into_response()))
         })
     }
 }

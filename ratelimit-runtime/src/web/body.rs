@@ -17,19 +17,13 @@ pub struct HeldBody<B> {
 }
 
 impl<B> HeldBody<B> {
-    pub(super) fn new(body: B, permit: Permit<'_>) -> Self {
-        Self { body, permit: permit.holds_slot().then(|| Box::new(permit.into_owned())) }
+    pub(super) fn new(body: B, permit: &mut Permit<'_>) -> Self {
+        Self { body, permit: permit.holds_slot().then(|| Box::new(permit.take())) }
     }
 
     /// The body inside.
     pub fn get_ref(&self) -> &B {
         &self.body
-    }
-
-    /// The bare body if no slot is held, or else the held one after `wrap`.
-    #[cfg(any(feature = "actix", feature = "axum"))]
-    pub(super) fn erase(self, wrap: impl FnOnce(Self) -> B) -> B {
-        if self.permit.is_some() { wrap(self) } else { self.body }
     }
 
     pub(super) fn watch<T, E>(&mut self, polled: Poll<Option<Result<T, E>>>) -> Poll<Option<Result<T, E>>> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Charges, RequestView};
 use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Part};
@@ -59,46 +59,36 @@ impl Limiter {
     }
 
     pub(super) fn keys(&self, limit: &Limit, request: &impl RequestView) -> Result<Keys, Rejected> {
-        let mut keys: Keys = smallvec![Key::default()];
-        for source in &limit.0.by {
+        let (first, others) = match limit.sources() {
+            [] => return Ok(Keys::from_buf([Key::default()])),
+            [only] => return self.parts(limit, only, request),
+            [first, others @ ..] => (first, others),
+        };
+        others.iter().try_fold(self.parts(limit, first, request)?, |keys, source| {
             let parts = self.parts(limit, source, request)?;
-            if parts.len() > MAX_VALUES || keys.len() * parts.len() > MAX_KEYS {
+            if keys.len() * parts.len() > MAX_KEYS {
                 return Err(Rejected::because(Reason::TooManyValues, limit));
             }
-            let joined = |start: &Key, part: &Key| {
-                let mut key = start.clone();
-                part.append_to(&mut key);
-                key
-            };
-            keys = if std::ptr::eq(source, &limit.0.by[0]) {
-                parts
-            } else {
-                keys.iter().flat_map(|start| parts.iter().map(|part| joined(start, part))).collect()
-            };
-        }
-        Ok(keys)
+            Ok(keys.iter().flat_map(|start| parts.iter().map(move |part| (start, part).to_key())).collect())
+        })
     }
 
-    /// The distinct callers that one source names, up to one more than is allowed.
+    /// The distinct callers that one source names.
     fn parts(&self, limit: &Limit, source: &By, request: &impl RequestView) -> Result<Keys, Rejected> {
-        let mut values = values(request, source);
-        if values.is_empty() {
-            values.push(Cow::default());
-        }
-        let mut parts = Keys::new();
-        for value in values {
-            let mut part = Key::default();
-            if value.is_empty() {
-                let address = self.client_ip(request).ok_or_else(|| Rejected::misconfigured(limit, NO_ADDRESS))?;
-                part.push(if *source == By::Ip { Part::address(address) } else { Part::missing(Some(address)) });
-            } else {
-                value.append_to(&mut part);
+        let caller = |value: &[u8]| {
+            if !value.is_empty() {
+                return Ok(value.to_key());
             }
-            if !parts.contains(&part) {
-                parts.push(part);
-            }
-            if parts.len() > MAX_VALUES {
-                break;
+            let address = self.client_ip(request).ok_or_else(|| Rejected::misconfigured(limit, NO_ADDRESS))?;
+            Ok(Key::from(if *source == By::Ip { Part::address(address) } else { Part::missing(Some(address)) }))
+        };
+        let values = values(request, source);
+        let mut parts = Keys::from_buf([caller(values.first().map_or(&[], |value| value))?]);
+        for value in values.iter().skip(1) {
+            match caller(value)? {
+                part if parts.contains(&part) => {}
+                part if parts.len() < MAX_VALUES => parts.push(part),
+                _ => return Err(Rejected::because(Reason::TooManyValues, limit)),
             }
         }
         Ok(parts)

@@ -34,7 +34,8 @@ macro_rules! headers {
 
             impl Headers for $map {
                 fn value(&self, index: usize) -> Option<&[u8]> {
-                    self.get(&NAMES[index]).map(|value| value.as_bytes())
+                    // Comparing a response's few names beats hashing one.
+                    self.iter().find(|(name, _)| **name == NAMES[index]).map(|(_, value)| value.as_bytes())
                 }
 
                 fn set(&mut self, index: usize, value: u64) {
@@ -138,7 +139,7 @@ impl Permit<'_> {
     /// `concurrency` slot until the body has been sent.
     pub fn finish<B>(mut self, mut response: http::Response<B>) -> http::Response<HeldBody<B>> {
         self.conclude(response.status().as_u16(), response.headers_mut());
-        response.map(|body| HeldBody::new(body, self))
+        response.map(|body| HeldBody::new(body, &mut self))
     }
 
     /// Only writes the headers, for a response that does not tell how the request ends.
