@@ -1,6 +1,6 @@
 //! Each limiter on Redis, as a function from a key's index to whether the call passes.
 
-use std::{rc::Rc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use actix_extensible_rate_limit::backend::{Backend, SimpleInput, redis::RedisBackend};
 use ratelimit_runtime::{Config, Limit, Limiter};
@@ -63,14 +63,28 @@ redis.call('SET', KEYS[1], now + ahead, 'PX', math.ceil(ahead) + 1000)
 return { (period - ahead) / interval, ahead }";
 
 /// One script call for each request, on a `ConnectionManager`.
-pub async fn by_hand(work: Work<'_>, script: &str) -> impl AsyncFn(usize) -> bool + Clone + use<> {
-    let (mut connection, Work { keys, quota, .. }) = (manager(work.url).await, work);
-    let hash: Rc<str> = redis::Script::new(script).load_async(&mut connection).await.unwrap().into();
-    async move |key| {
-        let mut command = redis::cmd("EVALSHA");
-        command.arg(&*hash).arg(1).arg(format!("limit:{}", keys[key])).arg(quota).arg(PERIOD.as_millis() as u64);
-        command.query_async::<(i64, i64)>(&mut connection.clone()).await.unwrap().0 >= 0
+#[derive(Clone)]
+pub struct Script {
+    connection: ConnectionManager,
+    hash: Arc<str>,
+}
+
+impl Script {
+    pub async fn load(url: &str, source: &str) -> Self {
+        let mut connection = manager(url).await;
+        Self { hash: redis::Script::new(source).load_async(&mut connection).await.unwrap().into(), connection }
     }
+
+    pub async fn passes(&self, key: &str, quota: u64) -> bool {
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&*self.hash).arg(1).arg(format!("limit:{key}")).arg(quota).arg(PERIOD.as_millis() as u64);
+        command.query_async::<(i64, i64)>(&mut self.connection.clone()).await.unwrap().0 >= 0
+    }
+}
+
+pub async fn by_hand(work: Work<'_>, source: &str) -> impl AsyncFn(usize) -> bool + Clone + use<> {
+    let (script, Work { keys, quota, .. }) = (Script::load(work.url, source).await, work);
+    async move |key: usize| script.passes(&keys[key], quota).await
 }
 
 pub async fn extensible_backend(url: &str) -> RedisBackend {

@@ -15,7 +15,7 @@ use test_support::{Nginx, Process, Redis, Request, Response, free_port, wait_unt
 
 use crate::{
     faults::memory_kb,
-    http::{contender, wrk},
+    http::{Server, contender, wrk},
     load::pin,
     report::{Contender, compare, is_chosen},
 };
@@ -46,6 +46,12 @@ struct Gateway {
     directory: TempDir,
 }
 
+impl Gateway {
+    fn server(&self) -> Server {
+        Server { process: self.process.id(), port: self.port }
+    }
+}
+
 fn command(directory: &TempDir) -> Command {
     let mut command = Command::new(BINARY);
     command.env_clear().env("RATELIMIT_ADMIN_TOKEN", "bench").current_dir(directory.path());
@@ -69,7 +75,7 @@ fn gateway(upstream: u16, redis: Option<&Redis>, rules: &str) -> Gateway {
 }
 
 /// With pooled connections to the upstream and to Redis, and the forwarding headers that the gateway sets.
-fn nginx(upstream: u16, redis: &Redis) -> (Nginx, u16) {
+fn nginx(upstream: u16, redis: &Redis) -> (Nginx, Server) {
     let (port, hash) = (
         free_port(),
         redis::Script::new(crate::contenders::WINDOW_SCRIPT).load(&mut redis.connect().unwrap()).unwrap(),
@@ -96,6 +102,7 @@ fn nginx(upstream: u16, redis: &Redis) -> (Nginx, u16) {
             proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Real-IP $remote_addr;
             proxy_set_header X-Forwarded-Proto $scheme; proxy_set_header X-Forwarded-Host $http_host;
             location /local {{ limit_req zone=users burst=1000000 nodelay; proxy_pass http://app; }}
+            location /closed {{ return 429; }}
             {} {}
         }}"#,
         through_redis("/open", 1_000_000_000),
@@ -103,7 +110,8 @@ fn nginx(upstream: u16, redis: &Redis) -> (Nginx, u16) {
     );
     let nginx = Nginx::start(port, modules, &http);
     pin(nginx.process.id(), "0");
-    (nginx, port)
+    let server = Server { process: nginx.process.id(), port };
+    (nginx, server)
 }
 
 /// Ten thousand rules on paths of their own, and a deny list of 100,000 ranges that every request meets.
@@ -131,23 +139,30 @@ pub fn run() {
     [upstream.process.id(), redis.process.id(), std::process::id()].into_iter().for_each(|process| pin(process, "1"));
     let (local, shared, (_nginx, peer)) =
         (gateway(port, None, RULES), gateway(port, Some(&redis), RULES), nginx(port, &redis));
-    let one_rule = |name| contender(name, local.port, "/open", KEYS, None);
+    let one_rule = |name| contender(name, local.server(), "/open", KEYS, None);
 
     compare(
         "Counters in the process",
         vec![one_rule("gateway"), contender("nginx limit_req", peer, "/local", KEYS, None)],
     );
-    for (title, path, keys) in [("Counters in Redis", "/open", KEYS), ("Counters in Redis, rejecting", "/spent", 100)] {
-        let servers = [("gateway", shared.port), ("nginx with Lua", peer)];
-        compare(title, servers.map(|(name, port)| contender(name, port, path, keys, Some(&redis))).into());
-    }
+    let on_redis = |path, keys| {
+        let servers = [("gateway", shared.server()), ("nginx with Lua", peer)];
+        Vec::from(servers.map(|(name, server)| contender(name, server, path, keys, Some(&redis))))
+    };
+    compare("Counters in Redis", on_redis("/open", KEYS));
+    let mut rejecting = on_redis("/spent", 100);
+    rejecting.push(contender("nginx, `return 429` with no limiter", peer, "/closed", 100, None));
+    compare("Counters in Redis, rejecting", rejecting);
     compare("With the console open", vec![watched(&local), one_rule("closed")]);
 
     if is_chosen("Many rules") {
         let large = gateway(port, None, &many_rules());
         compare(
             "Many rules",
-            vec![contender("10,000 rules and 100,000 ranges", large.port, "/open", KEYS, None), one_rule("two rules")],
+            vec![
+                contender("10,000 rules and 100,000 ranges", large.server(), "/open", KEYS, None),
+                one_rule("two rules"),
+            ],
         );
         for (name, gateway, rules) in [("two rules", &local, RULES.into()), ("10,000 rules", &large, many_rules())] {
             let start = Instant::now();
@@ -176,7 +191,7 @@ fn watched(gateway: &Gateway) -> Contender<'_> {
                     thread::sleep(Duration::from_secs(1));
                 }
             });
-            let sample = wrk(gateway.port, "/open", KEYS, None);
+            let sample = wrk(gateway.server(), "/open", KEYS, None);
             done.store(true, Relaxed);
             sample
         })

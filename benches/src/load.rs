@@ -41,6 +41,13 @@ pub fn redis_cpu_seconds(redis: &Redis) -> f64 {
     ["used_cpu_sys", "used_cpu_user"].iter().map(|field| redis.info(field).parse::<f64>().unwrap()).sum()
 }
 
+/// What all threads of a process have used.
+pub fn cpu_micros(process: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let statistics = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
+}
+
 /// Keys like user names, of 8 to 24 characters.
 pub fn keys(count: usize) -> &'static [String] {
     let mut rng = fastrand::Rng::with_seed(count as u64);
@@ -100,5 +107,6 @@ pub fn drive(
         passed_percent: 100.0 * passed.get() as f64 / calls as f64,
         p99_micros: times.get(times.len() * 99 / 100).map(|time| time.as_secs_f64() * 1e6),
         redis_micros: Some((cpu() - cpu_before) * 1e6 / calls as f64),
+        server_micros: None,
     }
 }

@@ -9,6 +9,7 @@ pub struct Sample {
     pub passed_percent: f64,
     pub p99_micros: Option<f64>,
     pub redis_micros: Option<f64>,
+    pub server_micros: Option<f64>,
 }
 
 pub type Contender<'a> = (&'a str, Box<dyn FnMut() -> Sample + 'a>);
@@ -37,7 +38,7 @@ pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<Vec<f6
     let ratio = |index: usize| median(rounds.iter().map(|round| round[0].per_second / round[index].per_second));
 
     println!(
-        "\n## {title}\n\n| | per second | first row is | p99, µs | Redis CPU, µs | passed |\n|---|--:|--:|--:|--:|--:|"
+        "\n## {title}\n\n| | per second | first row is | p99, µs | Redis CPU, µs | server CPU, µs | passed |\n|---|--:|--:|--:|--:|--:|--:|"
     );
     for (index, (name, _)) in contenders.iter().enumerate() {
         let column = |field: fn(&Sample) -> Option<f64>, digits: usize| {
@@ -45,11 +46,12 @@ pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<Vec<f6
                 .map_or(String::new(), |value| format!("{value:.digits$}"))
         };
         println!(
-            "| {name} | {}k | {:.2}x | {} | {} | {}% |",
+            "| {name} | {}k | {:.2}x | {} | {} | {} | {}% |",
             column(|sample| Some(sample.per_second / 1000.0), 1),
             ratio(index).unwrap(),
             column(|sample| sample.p99_micros, 1),
             column(|sample| sample.redis_micros, 2),
+            column(|sample| sample.server_micros, 1),
             column(|sample| Some(sample.passed_percent), 1),
         );
     }

@@ -47,8 +47,9 @@ pub fn fixed_window() {
     compare("One hot key", vec![exact(hot), script(hot), peer(hot)]);
     let over = setting(100, 10);
     compare("100 keys over their limit", vec![exact(over), script(over), peer(over), hybrid(over)]);
-    let leased =
-        contender("Limiter::check, lease = 100000", hot, async |work| ours(work, limit(work.quota).lease(100_000)).await);
+    let leased = contender("Limiter::check, lease = 100000", hot, async |work| {
+        ours(work, limit(work.quota).lease(100_000)).await
+    });
     let by_attribute = contender("the attribute, lease = 100000", hot, async |work| {
         let keys = work.keys;
         async move |key: usize| annotated_with_lease(&keys[key]).await.is_ok()

@@ -93,24 +93,30 @@ pub(super) struct Flow {
     _loan: Option<Loan>,
 }
 
-impl Flow {
-    pub(super) fn new(incoming: Incoming, timeout: Option<Duration>) -> Self {
-        Self { incoming, patience: Patience::new(timeout), progress: None, _loan: None }
-    }
-
-    pub(super) fn holding(self, loan: Option<Loan>) -> Self {
-        Self { _loan: loan, ..self }
-    }
-}
-
 pub(super) enum Passing {
     Whole(Full<Bytes>),
-    Flowing(Flow),
-    /// An upstream's, left out.
+    /// Boxed, as hyper copies a message with its body many times.
+    Flowing(Box<Flow>),
+    /// Left out, or moved elsewhere.
     Withheld,
 }
 
 impl Passing {
+    pub(super) fn flowing(incoming: Incoming, timeout: Option<Duration>, loan: Option<Loan>) -> Self {
+        Self::Flowing(Box::new(Flow { incoming, patience: Patience::new(timeout), progress: None, _loan: loan }))
+    }
+
+    /// A request without a body can then be copied.
+    pub(super) fn of_request(incoming: Incoming) -> Self {
+        if incoming.is_end_stream() { Bytes::new().into() } else { Self::flowing(incoming, None, None) }
+    }
+
+    pub(super) fn be_patient_for(&mut self, timeout: Option<Duration>) {
+        if let Self::Flowing(flow) = self {
+            flow.patience = Patience::new(timeout);
+        }
+    }
+
     pub(super) fn own(text: Vec<u8>) -> Self {
         Bytes::from(text).into()
     }
@@ -136,13 +142,6 @@ impl Passing {
 impl From<Bytes> for Passing {
     fn from(bytes: Bytes) -> Self {
         Self::Whole(Full::new(bytes))
-    }
-}
-
-/// For a request: one without a body can then be copied.
-impl From<Flow> for Passing {
-    fn from(flow: Flow) -> Self {
-        if flow.incoming.is_end_stream() { Bytes::new().into() } else { Self::Flowing(flow) }
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     Client,
     activity::{Activity, Stop},
+    body::Passing,
     sockets::ClientSocket,
 };
 
@@ -41,9 +42,9 @@ pub(super) async fn serve(client: Client, socket: TcpStream) {
 async fn speak(client: Client, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, activity: Arc<Activity>) {
     let (patience, mut draining, client) =
         (client.worker.settings.client_timeout, client.draining.clone(), Arc::new(client));
-    let service = service_fn(|request| {
-        let (client, exchange) = (client.clone(), activity.begin());
-        Box::pin(async move { Ok::<_, Infallible>(exchange.answer(client.respond(request).await)) })
+    let service = service_fn(|request: http::Request<_>| {
+        let (client, exchange, mut request) = (client.clone(), activity.begin(), request.map(Passing::of_request));
+        Box::pin(async move { Ok::<_, Infallible>(exchange.answer(client.respond(&mut request).await)) })
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(MAX_BUFFER);

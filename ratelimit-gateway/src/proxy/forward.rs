@@ -2,7 +2,8 @@
 
 use std::{error::Error, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header, request::Parts};
+use futures_util::future::Either;
+use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header};
 use hyper::{
     body::{Body, Incoming},
     upgrade::OnUpgrade,
@@ -11,7 +12,7 @@ use hyper_util::rt::TokioIo;
 
 use super::{
     Worker,
-    body::{Broken, Flow, Passing},
+    body::{Broken, Passing},
     headers::{self, Wishes},
     pool::{Loan, Sender},
     upstream::{Balancer, Scheme, Upstream},
@@ -26,19 +27,17 @@ pub(super) const BAD_ANSWER: Malformed = (StatusCode::BAD_GATEWAY, "The upstream
 const TOO_SLOW: Malformed = (StatusCode::GATEWAY_TIMEOUT, "The upstream did not answer in time.");
 
 enum Failure {
-    /// With the request, if it is safe to send it again.
-    Broken(Option<Box<Request<Passing>>>, hyper::Error),
+    /// The request is back in its place, and safe to send again.
+    Harmless(hyper::Error),
     Final(Malformed),
 }
 
 pub(super) async fn forward(
     worker: &Worker,
     upstreams: &Balancer,
-    head: Parts,
-    body: Passing,
+    request: &mut Request<Passing>,
     wishes: &Wishes,
 ) -> Result<Response<Passing>, Refusal> {
-    let mut request = Request::from_parts(head, body);
     // A gRPC stream may be quiet for long, and has a deadline of its own.
     let timeout = (!wishes.is_grpc).then_some(worker.settings.upstream_timeout);
     let mut problem = UNREACHABLE;
@@ -59,19 +58,18 @@ pub(super) async fn forward(
                     }
                 },
             };
-            address(&mut request, upstream, is_http2);
+            address(request, upstream, is_http2);
             match exchange(sender, request, timeout).await {
-                Ok((response, loan)) => {
+                Ok(response) => {
                     upstream.mark_alive();
-                    return Ok(receive(response, loan, timeout));
+                    return Ok(response);
                 }
                 Err(Failure::Final(answer)) => return Err(failed(answer)),
-                Err(Failure::Broken(again, error)) => {
-                    if is_new && again.is_some() && !error.is_parse() {
+                Err(Failure::Harmless(error)) => {
+                    if is_new && !error.is_parse() {
                         upstream.mark_dead(&error);
                     }
                     problem = BAD_ANSWER;
-                    request = *again.ok_or_else(|| failed(BAD_ANSWER))?;
                 }
             }
         }
@@ -113,46 +111,55 @@ fn address(request: &mut Request<Passing>, upstream: &Upstream, is_http2: bool) 
     *request.version_mut() = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
 }
 
+/// Takes the request out of its place, and leaves a copy there if it could be sent twice.
 async fn exchange(
     mut sender: Sender,
-    mut request: Request<Passing>,
+    request: &mut Request<Passing>,
     timeout: Option<Duration>,
-) -> Result<(Response<Incoming>, Option<Loan>), Failure> {
-    let spare = request.method().is_idempotent().then(|| request.body().copy()).flatten();
-    let spare = spare.map(|body| (request.method().clone(), request.uri().clone(), request.headers().clone(), body));
+) -> Result<Response<Passing>, Failure> {
     let progress = request.body_mut().progress();
-    let result = {
-        let mut sent = pin!(async {
-            match &mut sender {
-                Sender::Http1(loan) => Some(loan.sender.as_mut()?.try_send_request(request).await),
-                Sender::Http2(sender) => Some(sender.try_send_request(request).await),
-            }
-        });
-        // An upload that moves is not the upstream's silence.
-        let pieces = || progress.as_ref().map(|progress| progress.load(Relaxed));
-        loop {
-            let before = pieces();
-            match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), &mut sent).await {
-                Ok(result) => break result.ok_or(Failure::Final(UNREACHABLE))?,
-                Err(_) if pieces() == before => return Err(Failure::Final(TOO_SLOW)),
-                Err(_) => {}
-            }
+    let spare = request.method().is_idempotent().then(|| request.body().copy()).flatten();
+    let has_spare = spare.is_some();
+    let mut sent = pin!({
+        let mut left = Request::new(spare.unwrap_or(Passing::Withheld));
+        if has_spare {
+            (*left.method_mut(), *left.uri_mut()) = (request.method().clone(), request.uri().clone());
+            *left.headers_mut() = request.headers().clone();
         }
-    };
-    let mut error = match result {
-        Ok(response) => return Ok((response, if let Sender::Http1(loan) = sender { Some(loan) } else { None })),
-        Err(error) => error,
+        let request = std::mem::replace(request, left);
+        match &mut sender {
+            Sender::Http1(Loan { sender: Some(sender), .. }) => Either::Left(sender.try_send_request(request)),
+            Sender::Http1(_) => return Err(Failure::Final(UNREACHABLE)),
+            Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
+        }
+    });
+    // An upload that moves is not the upstream's silence.
+    let pieces = || progress.as_ref().map(|progress| progress.load(Relaxed));
+    let mut error = loop {
+        let before = pieces();
+        match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), &mut sent).await {
+            Ok(Ok(response)) => {
+                return Ok(receive(
+                    response,
+                    if let Sender::Http1(loan) = sender { Some(loan) } else { None },
+                    timeout,
+                ));
+            }
+            Ok(Err(error)) => break error,
+            Err(_) if pieces() == before => return Err(Failure::Final(TOO_SLOW)),
+            Err(_) => {}
+        }
     };
     let (unsent, error) = (error.take_message(), error.into_error());
     if let Some(clients_fault) = error.source().and_then(|source| source.downcast_ref::<Broken>()) {
         return Err(Failure::Final(clients_fault.of_request()));
     }
-    let copy = spare.map(|(method, uri, headers, body)| {
-        let mut copy = Request::new(body);
-        (*copy.method_mut(), *copy.uri_mut(), *copy.headers_mut()) = (method, uri, headers);
-        copy
-    });
-    Err(Failure::Broken(unsent.or(copy).map(Box::new), error))
+    match unsent {
+        Some(unsent) => *request = unsent,
+        None if has_spare => {}
+        None => return Err(Failure::Final(BAD_ANSWER)),
+    }
+    Err(Failure::Harmless(error))
 }
 
 fn receive(mut response: Response<Incoming>, loan: Option<Loan>, timeout: Option<Duration>) -> Response<Passing> {
@@ -162,7 +169,7 @@ fn receive(mut response: Response<Incoming>, loan: Option<Loan>, timeout: Option
     }
     // The client's connection does not take on an HTTP/1.0 upstream's ways.
     *response.version_mut() = Version::HTTP_11;
-    response.map(|body| Passing::Flowing(Flow::new(body, timeout).holding(loan)))
+    response.map(|body| Passing::flowing(body, timeout, loan))
 }
 
 pub(super) fn without_body(mut response: Response<Passing>) -> Response<Passing> {

@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, StatusCode, Version,
+    HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version,
     header::{self, Entry},
-    request::Parts,
     uri::Authority,
 };
 use smallvec::SmallVec;
@@ -19,6 +18,7 @@ static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// What a request asked of its connection, in headers that are not passed on as they came.
+#[derive(Default)]
 pub(super) struct Wishes {
     pub(super) is_websocket: bool,
     pub(super) is_grpc: bool,
@@ -38,13 +38,29 @@ fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let names: SmallVec<[_; 4]> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
-    for name in names {
+    let names: SmallVec<[_; 2]> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    for name in &names {
         headers.remove(name);
     }
 }
 
-/// RFC 9110, section 7.6.1. `Connection` cannot name away a header that `is_vital`.
+/// RFC 9110, section 7.6.1.
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "expect"
+    )
+}
+
+/// `Connection` cannot name away a header that `is_vital`.
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_vital: impl Fn(&str) -> bool) {
     let named = tokens(headers, &header::CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
     let named: SmallVec<[_; 2]> = named.filter_map(|token| HeaderName::from_bytes(token).ok()).collect();
@@ -54,55 +70,47 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_vital: impl Fn(&str)
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
-    remove_where(headers, |name| {
-        matches!(
-            name,
-            "connection"
-                | "keep-alive"
-                | "proxy-connection"
-                | "proxy-authenticate"
-                | "proxy-authorization"
-                | "te"
-                | "transfer-encoding"
-                | "upgrade"
-                | "expect"
-        )
-    });
+    remove_where(headers, is_hop_by_hop);
 }
 
 /// Gives a request of any HTTP version one `Host`, one `Cookie`, and nothing of its connection.
-pub(super) fn normalise(head: &mut Parts, client_ip_header: &str) -> Result<Wishes, Malformed> {
+pub(super) fn normalise<B>(request: &mut Request<B>, client_ip_header: &str) -> Result<Wishes, Malformed> {
     const BAD_HOST: Malformed = (StatusCode::BAD_REQUEST, "The request must have exactly one valid Host.");
-    let headers = &mut head.headers;
-    if let Some(authority) = head.uri.authority() {
-        headers.insert(header::HOST, authority.as_str().parse().map_err(|_| BAD_HOST)?);
+    let (version, authority) = (request.version(), request.uri().authority().map(|host| host.as_str().parse()));
+    let headers = request.headers_mut();
+    if let Some(authority) = authority {
+        headers.insert(header::HOST, authority.map_err(|_| BAD_HOST)?);
     }
     let mut hosts = headers.get_all(header::HOST).iter().map(HeaderValue::as_bytes);
     let is_name = |host: &[u8]| {
-        !host.is_empty() && host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(byte))
+        let is_allowed =
+            |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']');
+        !host.is_empty() && host.iter().all(is_allowed)
     };
-    if !hosts.next().map_or(head.version == Version::HTTP_10, is_name) || hosts.next().is_some() {
+    if !hosts.next().map_or(version == Version::HTTP_10, is_name) || hosts.next().is_some() {
         return Err(BAD_HOST);
     }
-    if tokens(headers, &header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
-        return Err((StatusCode::NOT_IMPLEMENTED, "The only transfer coding that is taken is chunked."));
-    }
-    if head.version == Version::HTTP_2 && headers.get_all(header::COOKIE).iter().nth(1).is_some() {
-        let crumbs: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]));
-        headers.extend(joined.map(|joined| HeaderMap::from_iter([(header::COOKIE, joined)])).unwrap_or_default());
-    }
 
-    let grpc_suffix =
-        headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    let wishes = Wishes {
+    let mut wishes = Wishes::default();
+    if version == Version::HTTP_2 {
+        if headers.get_all(header::COOKIE).iter().nth(1).is_some() {
+            let crumbs: Vec<_> = headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+            let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]));
+            headers.extend(joined.map(|joined| HeaderMap::from_iter([(header::COOKIE, joined)])).unwrap_or_default());
+        }
+        let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        wishes.is_grpc = kind.strip_prefix(b"application/grpc").is_some_and(|suffix| !suffix.starts_with(b"-"));
+    }
+    if headers.keys().any(|name| is_hop_by_hop(name.as_str())) {
+        if tokens(headers, &header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+            return Err((StatusCode::NOT_IMPLEMENTED, "The only transfer coding that is taken is chunked."));
+        }
         // Any other upgrade, such as h2c, would open a tunnel past the rules.
-        is_websocket: has_token(headers, &header::UPGRADE, "websocket")
-            && has_token(headers, &header::CONNECTION, "upgrade"),
-        is_grpc: head.version == Version::HTTP_2 && grpc_suffix.is_some_and(|suffix| !suffix.starts_with(b"-")),
-        takes_trailers: has_token(headers, &header::TE, "trailers"),
-    };
-    remove_hop_by_hop(headers, |name| name == "host" || name == client_ip_header || speaks_for_a_proxy(name));
+        wishes.is_websocket =
+            has_token(headers, &header::UPGRADE, "websocket") && has_token(headers, &header::CONNECTION, "upgrade");
+        wishes.takes_trailers = has_token(headers, &header::TE, "trailers");
+        remove_hop_by_hop(headers, |name| name == "host" || name == client_ip_header || speaks_for_a_proxy(name));
+    }
     Ok(wishes)
 }
 

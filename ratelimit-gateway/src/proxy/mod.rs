@@ -13,11 +13,11 @@ mod workers;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use body::{Flow, Passing};
+use body::Passing;
 pub(crate) use headers::allow_page_to_read;
 use http::{HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body as _, Incoming};
+use hyper::{body::Body as _, upgrade::OnUpgrade};
 use ratelimit_runtime::web::HeldBody;
 use tokio::sync::watch;
 pub(crate) use upstream::{Balancer, Upstream};
@@ -55,7 +55,8 @@ struct Client {
 type Response = http::Response<HeldBody<Passing>>;
 
 impl Client {
-    async fn respond(&self, request: http::Request<Incoming>) -> Response {
+    /// Takes the request by reference from here on: each `async fn` keeps a copy of what it is given.
+    async fn respond(&self, request: &mut http::Request<Passing>) -> Response {
         let origin = request.headers().get(header::ORIGIN).cloned();
         let (is_head, is_http_10) = (request.method() == Method::HEAD, request.version() == http::Version::HTTP_10);
         let mut response = self.proxy(request).await.unwrap_or_else(|own| own.map(|text| Passing::own(text).into()));
@@ -73,45 +74,46 @@ impl Client {
         response
     }
 
-    async fn proxy(&self, request: http::Request<Incoming>) -> Result<Response, Refusal> {
+    async fn proxy(&self, request: &mut http::Request<Passing>) -> Result<Response, Refusal> {
         let Worker { gateway, settings, .. } = &*self.worker;
-        let (mut head, body) = request.into_parts();
-        if head.method == Method::CONNECT {
+        if request.method() == Method::CONNECT {
             return Err(refusal((StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy.")));
         }
         // First, so that the rules see no header that the upstream will not.
-        let wishes = headers::normalise(&mut head, &gateway.limiter.config().client_ip_header).map_err(refusal)?;
-        let mut body = Passing::from(Flow::new(body, (!wishes.is_grpc).then_some(settings.client_timeout)));
+        let wishes = headers::normalise(request, &gateway.limiter.config().client_ip_header).map_err(refusal)?;
+        let mut body = std::mem::replace(request.body_mut(), Passing::Withheld);
+        body.be_patient_for((!wishes.is_grpc).then_some(settings.client_timeout));
 
         let rules = gateway.rules()?;
-        let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let mut request = Request::new(&head.method, host, target, &head.headers, self.peer).map_err(refusal)?;
-        request.is_preflight &= body.is_end_stream();
-        let matched = rules.applying(&request);
+        let (permit, route, caller, is_preflight) = {
+            let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+            let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+            let mut seen =
+                Request::new(request.method(), host, target, request.headers(), self.peer).map_err(refusal)?;
+            seen.is_preflight &= body.is_end_stream();
+            let matched = rules.applying(&seen);
 
-        // For a rule in shadow, a body that cannot be read is only a missing value.
-        let must_read = matched.rules.iter().any(|rule| rule.reads_body() && !rule.shadow);
-        let is_small = || body.size_hint().upper().is_some_and(|size| size <= MAX_BODY as u64);
-        if must_read || matched.rules.iter().any(|rule| rule.reads_body()) && is_small() {
-            let bytes = Box::pin(read_body(body, settings.client_timeout)).await?;
-            match body_parameters(&head.headers, request.query, &bytes) {
-                Err(malformed) if must_read => return Err(refusal(malformed)),
-                parameters => request.body = parameters.unwrap_or_default(),
+            // For a rule in shadow, a body that cannot be read is only a missing value.
+            let must_read = matched.rules.iter().any(|rule| rule.reads_body() && !rule.shadow);
+            let is_small = || body.size_hint().upper().is_some_and(|size| size <= MAX_BODY as u64);
+            if must_read || matched.rules.iter().any(|rule| rule.reads_body()) && is_small() {
+                let bytes = Box::pin(read_body(body, settings.client_timeout)).await?;
+                match body_parameters(seen.headers, seen.query, &bytes) {
+                    Err(malformed) if must_read => return Err(refusal(malformed)),
+                    parameters => seen.body = parameters.unwrap_or_default(),
+                }
+                body = bytes.into();
             }
-            body = bytes.into();
-        }
-        let is_preflight = request.is_preflight;
-        let permit = gateway.decide(&matched.rules, &request).await?;
-        let caller = gateway.limiter.client_ip(&request).unwrap_or(self.peer);
-        drop(request);
-
-        let Some(route) = matched.route else {
+            let permit = gateway.decide(&matched.rules, &seen).await?;
+            (permit, matched.route, gateway.limiter.client_ip(&seen).unwrap_or(self.peer), seen.is_preflight)
+        };
+        let Some(route) = route else {
             return Err(refusal((StatusCode::NOT_FOUND, "No route has this host and path.")));
         };
-        headers::add_forwarding(&mut head.headers, self, caller, &wishes);
-        let client_upgrade = head.extensions.remove::<hyper::upgrade::OnUpgrade>().filter(|_| wishes.is_websocket);
-        let forwarded = forward::forward(&self.worker, &route.upstreams, head, body, &wishes).await;
+        *request.body_mut() = body;
+        headers::add_forwarding(request.headers_mut(), self, caller, &wishes);
+        let client_upgrade = request.extensions_mut().remove::<OnUpgrade>().filter(|_| wishes.is_websocket);
+        let forwarded = forward::forward(&self.worker, &route.upstreams, request, &wishes).await;
         // A preflight can pass an allow list without a key. A browser reads only the head of its answer.
         let forwarded = forwarded.map(|response| if is_preflight { forward::without_body(response) } else { response });
         let mut response = permit.finish(forwarded.unwrap_or_else(|own| own.map(Passing::own)));

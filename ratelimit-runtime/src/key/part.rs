@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 const WORDS: usize = 5;
 const MAX_BYTES: usize = 8 * WORDS;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub(crate) struct Part {
     /// The bytes, eight at a time from each [`offset`].
     words: [u64; WORDS],
@@ -34,6 +34,14 @@ enum Kind {
 #[inline(always)]
 fn offset(word: usize, length: usize) -> usize {
     (8 * word).min(length.saturating_sub(8))
+}
+
+/// Derived, it would call `memcmp`.
+impl PartialEq for Part {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.words().iter().zip(other.words()).all(|(a, b)| *a == b)
+    }
 }
 
 impl Part {
