@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub(super) const SCRIPT: &str = concat!(
+    include_str!("lua/start.lua"),
+    include_str!("lua/lone_window.lua"),
     include_str!("lua/common.lua"),
     include_str!("lua/fixed_window.lua"),
     include_str!("lua/sliding_window.lua"),

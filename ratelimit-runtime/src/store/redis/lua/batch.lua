@@ -1,13 +1,4 @@
--- Runs a batch of operations.
---
--- KEYS     the counters of each operation in turn
--- ARGV[1]  little-endian doubles, in runs of operations that differ only in their keys:
---            action, operations, times, limits
---            and per limit: algorithm, period, rate, capacity, cost, shadow, stamp
--- Returns  little-endian doubles: the time and the number of damaged keys replaced, and then
---            per limit of a charge: if there are several, how many of the `times` it took;
---              and the counter before
---            per refund: the counter after
+-- Runs what is left of the batch.
 
 local CHARGE, REFUND, RELEASE, RENEW = 0, 1, 2, 3
 
@@ -51,7 +42,7 @@ local function charge(keys, offset, counters, times)
   end
 end
 
-local runs, position, keys, offset, built = ARGV[1], 1, KEYS, 0, {}
+local keys, built = KEYS, {}
 while position <= #runs do
   local action, operations, times, limits
   action, operations, times, limits, position = unpack_string('<dddd', runs, position)
@@ -73,27 +64,24 @@ while position <= #runs do
 
   local first = counters[1]
   local algorithm = first.algorithm
-  if action == CHARGE and limits == 1 and algorithm.charge_alone and first.cost > 0 and first.cost <= first.capacity then
-    algorithm.charge_alone(offset + 1, offset + operations, first, times)
-  else
-    for before = offset, offset + (operations - 1) * limits, limits do
-      local key = keys[before + 1]
-      if action == CHARGE then
-        charge(keys, before, counters, times)
-      elseif action == REFUND then
-        algorithm.load(key, first)
-        algorithm.refund(key, first)
-        algorithm.report(first)
-      elseif action == RELEASE then
-        algorithm.release(key, first)
-      elseif action == RENEW then
-        algorithm.renew(key, first)
-      else
-        call('DEL', key)
-      end
+  for before = offset, offset + (operations - 1) * limits, limits do
+    local key = keys[before + 1]
+    if action == CHARGE then
+      charge(keys, before, counters, times)
+    elseif action == REFUND then
+      algorithm.load(key, first)
+      algorithm.refund(key, first)
+      algorithm.report(first)
+    elseif action == RELEASE then
+      algorithm.release(key, first)
+    elseif action == RENEW then
+      algorithm.renew(key, first)
+    else
+      call('DEL', key)
     end
   end
   offset = offset + operations * limits
+  charge_lone_windows()
 end
 
-return pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
+return packed_reply()

@@ -1,18 +1,6 @@
--- The start of the script: what every algorithm uses. `batch.lua` states the contract.
---
--- Numbers are doubles that hold integers under 2^53, and times are microseconds.
+-- What the algorithms have in common.
 
-local call, try, type, floor = redis.call, redis.pcall, type, math.floor
-local pack, unpack_string = struct.pack, struct.unpack
-
--- Read once: before Redis 8 the time moves while a script runs.
-local time = call('TIME')
-local now = time[1] * 1000000 + time[2]
-
--- Above any count that a caller can cause.
-local TOO_MANY = 4e15
-
-local reply, replied = { now, 0, 0, 0, 0 }, 2
+local floor = math.floor
 
 -- Lua's own conversion keeps only 14 digits, and formatting is slow enough to remember.
 local formatted = {}
@@ -25,27 +13,20 @@ local function integer(number)
   return text
 end
 
-local function discard_damaged(key)
-  call('DEL', key)
-  reply[2] = reply[2] + 1
-end
-
--- Runs a command again that gave `failure`, first replacing a key with foreign content.
--- Any other failure is raised by this second try.
-local function repair(failure, command, key, ...)
-  local text = failure.err
-  if text:find('WRONGTYPE') or text:find('not an integer') or text:find('overflow') then
-    discard_damaged(key)
+-- Runs a command that gives no table, replacing a key with foreign content if need be.
+local function run(command, key, ...)
+  local result = try(command, key, ...)
+  if type(result) == 'table' then
+    discard_damaged(key, result)
+    return call(command, key, ...)
   end
-  return call(command, key, ...)
+  return result
 end
 
 -- The string at `key`, if it has the length and the first four bytes of one of ours.
 local function load_packed(key, length, mark)
-  local stored = try('GET', key)
-  if type(stored) == 'table' then
-    return repair(stored, 'GET', key)
-  elseif stored and (#stored ~= length or unpack_string('<I4', stored) ~= mark) then
+  local stored = run('GET', key)
+  if stored and (#stored ~= length or unpack_string('<I4', stored) ~= mark) then
     return discard_damaged(key)
   end
   return stored

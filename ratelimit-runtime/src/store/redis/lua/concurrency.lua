@@ -6,11 +6,6 @@ algorithms[4] = function()
   local SLOTS_PER_COMMAND = 500
   local live_from = '(' .. integer(now)
 
-  local function run(...)
-    local result = try(...)
-    return type(result) == 'table' and repair(result, ...) or result
-  end
-
   -- Runs `command key [score] id ...` for `count` ids.
   local function on_slots(command, key, score, first_id, count)
     local last_id = first_id + count - 1
