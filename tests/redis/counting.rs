@@ -207,3 +207,12 @@ fn a_release_leaves_a_runtime_that_nobody_drives() {
     assert_eq!(runtime.block_on(passes(&limiter, &limit, 1)), 1);
     test_support::wait_until("the slot is released", || redis.run::<Vec<String>>("KEYS *idle").is_empty());
 }
+
+#[test]
+fn a_runtime_without_io_counts_in_redis_too() {
+    let redis = Redis::start();
+    let (limiter, limit) = (limiter(&redis.url()), hourly("bare", 250));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert_eq!((0..300).map(|_| runtime.block_on(passes(&limiter, &limit, 1))).sum::<usize>(), 250);
+    assert_eq!(redis.run::<u64>(&format!("GET {}", redis.counters()[0])), 250);
+}

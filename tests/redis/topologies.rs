@@ -100,3 +100,46 @@ async fn the_wrong_form_for_a_server_is_a_configuration_error() {
         assert!(matches!(health, Health::Misconfigured(_)), "{url}: {health:?}");
     }
 }
+
+#[tokio::test]
+async fn a_sentinel_that_missed_a_failover_is_outvoted() {
+    let group = SentinelGroup::start(None);
+    let stale = Redis::with(&format!("sentinel monitor main 127.0.0.1 {} 2\n", free_port()));
+    let [first, second] = [0, 1].map(|index| group.sentinels[index].port);
+    let url = format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{first},127.0.0.1:{second}/main", stale.port);
+    // While the others are frozen, it is the first to answer.
+    group.sentinels.iter().for_each(|sentinel| sentinel.process.signal("STOP"));
+    let limiter = limiter(&url);
+    assert!(limiter.ready().await.is_err());
+    group.sentinels.iter().for_each(|sentinel| sentinel.process.signal("CONT"));
+
+    eventually!("the majority is followed", limiter.health() == Health::Shared);
+    assert_eq!(passes(&limiter, &hourly("vote", 3), 5).await, 3);
+    assert_eq!(group.primary.counters().len(), 1);
+}
+
+#[tokio::test]
+async fn a_new_node_keeps_its_connection_while_its_first_slot_migrates() {
+    let cluster = Cluster::start(0, None);
+    let (target, limiter) = (cluster.add_node(), limiter(&cluster.url));
+    let limit = hourly("moving", 10).on_outage(OnOutage::Deny);
+    assert_eq!(passes(&limiter, &limit, 1).await, 1);
+    let source = cluster.nodes.iter().find(|node| !node.counters().is_empty()).unwrap();
+    let key = &source.counters()[0];
+    let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {key}"));
+    target.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", source.run::<String>("CLUSTER MYID")));
+    source.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", target.run::<String>("CLUSTER MYID")));
+    source.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", target.port));
+
+    let connection = || {
+        let clients: String = target.run("CLIENT LIST");
+        let ours = clients.lines().find(|line| line.contains("cmd=evalsha") || line.contains("cmd=ping"));
+        ours.unwrap().split(' ').next().unwrap().to_owned()
+    };
+    assert_eq!(passes(&limiter, &limit, 1).await, 1);
+    let before = connection();
+    // The map of slots is fetched twice a second.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert_eq!(passes(&limiter, &limit, 20).await, 8);
+    assert_eq!(connection(), before);
+}

@@ -52,6 +52,18 @@ impl Cluster {
         }
         Self { url: url("cluster", &nodes[..3], "", tls), nodes }
     }
+
+    /// A new primary that has no slot.
+    pub fn add_node(&self) -> Redis {
+        let node = start("cluster-enabled yes\n", None);
+        node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", self.nodes[0].port));
+        let id: String = node.run("CLUSTER MYID");
+        let knows_it = |other: &Redis| other.run::<String>("CLUSTER NODES").contains(&id);
+        wait_until("it has joined", || {
+            self.nodes.iter().all(knows_it) && node.run::<String>("CLUSTER INFO").contains("cluster_state:ok")
+        });
+        node
+    }
 }
 
 /// A primary named `main`, its replica, and three sentinels.

@@ -23,12 +23,13 @@ impl Shared {
     }
 
     pub(super) fn load_script(&self) -> Cmd {
-        redis::cmd("SCRIPT").arg("LOAD").arg(&self.source).clone()
+        redis::cmd("SCRIPT").arg("LOAD").arg(&self.script).clone()
     }
 
     /// Loads the script and makes real writes: a replica or a full server still answers `PING`.
     pub(super) async fn probe(&self, connection: &mut Connection, node: &Node) -> RedisResult<()> {
-        connect::query::<()>(connection, &self.load_script()).await?;
+        let hash = connect::query(connection, &self.load_script()).await?;
+        self.script_hash.get_or_init(|| hash);
         let hash: String =
             connect::query(connection, redis::cmd("SCRIPT").arg("LOAD").arg(include_str!("lua/probe.lua"))).await?;
         // Keys of two slots make a server that is part of a cluster give itself away.

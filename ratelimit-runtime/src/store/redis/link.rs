@@ -135,7 +135,7 @@ impl Link<'_> {
             }
             telemetry::batch(jobs.len());
             let batch = Batch::new(jobs, &self.shared.slot_ids);
-            pipeline.add_command(batch.command(self.shared.script.get_hash()));
+            pipeline.add_command(batch.command(self.shared.script_hash.get().map_or("", String::as_str)));
             commands.push(Some(batch));
         }
         if !commands.is_empty() {

@@ -20,7 +20,7 @@ mod slots;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -71,8 +71,9 @@ struct Shared {
     connector: Connector,
     timeout: Duration,
     layout: Layout,
-    source: String,
-    script: redis::Script,
+    script: String,
+    /// As the first probe was told it, before any batch.
+    script_hash: OnceLock<String>,
     clock: Clock,
     /// Keeps the usage last seen, for an outage.
     local: Arc<MemoryStore>,
@@ -94,14 +95,13 @@ struct Shared {
 impl RedisStore {
     /// Starts to connect in the background.
     pub(crate) fn new(settings: Settings<'_>, local: Arc<MemoryStore>, clock: Clock) -> Result<Self, String> {
-        let source = [settings.prelude, batch::SCRIPT].concat();
         let shared = Arc::new(Shared {
             connector: Connector::new(&settings.address)?,
             address: settings.address,
             timeout: settings.timeout,
             layout: Layout::new(settings.prefix),
-            script: redis::Script::new(&source),
-            source,
+            script_hash: OnceLock::new(),
+            script: [settings.prelude, batch::SCRIPT].concat(),
             clock,
             local,
             denials: Denials::new(settings.max_denials),

@@ -77,7 +77,9 @@ impl Node {
     }
 
     pub(super) fn submit(self: &Arc<Self>, shared: &Arc<Shared>, mut job: Job) {
-        if let Ok(runtime) = Handle::try_current()
+        // Tokio tells that a runtime has no I/O only by a panic, which must not end the process.
+        if cfg!(panic = "unwind")
+            && let Ok(runtime) = Handle::try_current()
             && runtime.runtime_flavor() == RuntimeFlavor::CurrentThread
             && !background::runs_on(&runtime)
         {
