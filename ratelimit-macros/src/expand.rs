@@ -211,27 +211,37 @@ impl Expansion<'_> {
     }
 
     /// Binds `charge`, with what is evaluated on each call.
+    ///
+    /// Each expression has a statement of its own, so that a lock that it takes ends with it.
     fn charge(&self, index: usize, limit: &Options) -> TokenStream {
         let runtime = &self.runtime;
-        let count = |value| self.count(value).into_iter();
-        let (lock_num, burst) = (count(&limit.lock_num), count(&limit.burst));
-        let cost = count(&limit.cost).chain(Value::literal(&limit.cost).map(ToTokens::to_token_stream));
-        let lock_time = Value::computed(&limit.lock_time).map(|value| self.period(value)).into_iter();
-        let message = Value::computed(&limit.message).map(borrowed).into_iter();
-        let parts = limit.key.iter().map(|part| {
+        let text = |message| hygienic!(::std::string::ToString::to_string(#message));
+        let options = [
+            ("lock_time", Value::computed(&limit.lock_time).map(|value| self.period(value))),
+            ("lock_num", self.count(&limit.lock_num)),
+            ("burst", self.count(&limit.burst)),
+            ("cost", self.count(&limit.cost).or(Value::literal(&limit.cost).map(ToTokens::to_token_stream))),
+            ("message", Value::computed(&limit.message).map(borrowed).map(text)),
+        ];
+        let (names, values): (Vec<_>, Vec<_>) =
+            options.into_iter().filter_map(|(name, value)| Some((name, value?))).unzip();
+        let setters = names.iter().map(|name| format_ident!("{name}"));
+        let variables: Vec<_> = names.iter().map(|name| format_ident!("__{name}", span = Span::mixed_site())).collect();
+
+        let mut parts = limit.key.iter().map(|part| {
             let span = part.span().resolved_at(Span::mixed_site());
             let part = borrowed(part);
             quote_spanned!(span=> (&#runtime::__private::AnyKey(#part)).key())
         });
-        let key = parts.reduce(|key, more| hygienic!(#runtime::__private::join(#key, &#more)));
-        let key = key.unwrap_or_else(|| hygienic!(<#runtime::Key as ::core::default::Default>::default()));
+        let first_part = parts.next().unwrap_or_else(|| hygienic!(::core::default::Default::default()));
         hygienic! {
             #[allow(unused_imports)]
             use #runtime::__private::{DisplayKey as _, NativeKey as _};
+            #(let #variables = #values;)*
+            let __key = #first_part;
+            #(let __key = #runtime::__private::join(__key, &#parts);)*
             #[allow(unused_mut)]
-            let mut __charge = #runtime::__private::charge(&__limits[#index], #key)
-                #(.lock_time(#lock_time))* #(.lock_num(#lock_num))* #(.burst(#burst))* #(.cost(#cost))*
-                #(.message(::std::string::ToString::to_string(#message)))*;
+            let mut __charge = #runtime::__private::charge(&__limits[#index], __key) #(.#setters(#variables))*;
         }
     }
 

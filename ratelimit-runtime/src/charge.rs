@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     Key, Limit, Limiter, Permit, Rejected, Usage,
     algorithm::{Algorithm, Quota},
+    limiter::lone,
 };
 
 /// Redis stores a `concurrency` call as one member per unit of cost.
@@ -84,9 +85,8 @@ impl<'a> Charge<'a> {
     }
 
     /// [`Limiter::check`] on the [current](Limiter::current) limiter.
-    #[inline(always)]
-    pub fn check(self) -> impl Future<Output = Result<Permit<'static>, Rejected>> {
-        crate::limiter::lone::check(Limiter::current(), self)
+    pub async fn check(mut self) -> Result<Permit<'static>, Rejected> {
+        lone::check(Limiter::current(), &mut self).await
     }
 
     /// [`Limiter::peek`] on the [current](Limiter::current) limiter.

@@ -35,6 +35,7 @@ mod config;
 #[cfg(feature = "redis")]
 pub mod control;
 mod declaration;
+mod digest;
 mod few;
 mod key;
 mod limit;
@@ -56,7 +57,7 @@ pub mod __private;
 pub use algorithm::Algorithm;
 pub use charge::Charge;
 pub use config::{Config, ConfigError, TrustedProxies, parse_range};
-pub use key::{Key, KeyPart};
+pub use key::{Key, KeyPart, Missing};
 pub use limit::{By, Limit, OnOutage, RefundOn};
 pub use limiter::{Health, Limiter};
 pub use permit::{Permit, Usage};

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use crate::{Algorithm, Charge, Key, KeyPart, algorithm::Quota, declaration::Declaration, key::digest, telemetry};
+use crate::{
+    Algorithm, Charge, Key, KeyPart, algorithm::Quota, declaration::Declaration, digest::digest, rejected::BUSY,
+    telemetry,
+};
 
 /// So many calls per period, under a name. Cheap to clone.
 ///
@@ -59,7 +62,7 @@ impl Limit {
             name: name.into(),
             by: Vec::new(),
             quota: Quota::default(),
-            message: "The service is busy, please try again later.".into(),
+            message: BUSY.into(),
             on_outage: OnOutage::Local,
             refund_on: None,
             wait: Duration::ZERO,

@@ -79,7 +79,8 @@ impl<'a> Permit<'a> {
 
     /// Whether it holds a `concurrency` slot, and so must live as long as the work does.
     #[inline]
-    pub fn holds_slot(&self) -> bool {
+    #[cfg(feature = "http")]
+    pub(crate) fn holds_slot(&self) -> bool {
         self.receipts.iter().any(Receipt::is_slot)
     }
 

@@ -42,6 +42,8 @@ pub enum Reason {
     TooManyValues,
 }
 
+pub(crate) const BUSY: &str = "The service is busy, please try again later.";
+
 /// When to come back after a failure that is not the caller's.
 const TRY_AGAIN: Room = Room::After(1_000_000);
 
@@ -93,7 +95,7 @@ impl Rejected {
     pub fn message(&self) -> &str {
         match self.reason {
             Reason::OverLimit => self.text.as_deref().unwrap_or(&self.limit.0.message),
-            Reason::Outage | Reason::Overloaded => "The service is busy, please try again later.",
+            Reason::Outage | Reason::Overloaded => BUSY,
             Reason::Misconfigured => "The rate limiter is not set up correctly; the server's log says why.",
             Reason::TooManyValues => "The request gives too many different values for one parameter.",
         }

@@ -168,3 +168,28 @@ async fn conflicting_declarations_of_one_name_are_logged() {
     }
     assert_eq!(std::fs::read_to_string(log.path()).unwrap().matches("they count apart").count(), 1);
 }
+
+#[tokio::test]
+async fn each_expression_ends_its_borrows_and_the_key_comes_last() {
+    struct Account {
+        name: String,
+        quota: u64,
+    }
+
+    #[repeat_limit(plain, lock_num = account.try_lock().unwrap().quota, cost = async { 1 }.await,
+        message = account.try_lock().unwrap().name, key = (account.try_lock().unwrap().name, account.try_lock().unwrap().quota))]
+    async fn locking(account: &std::sync::Mutex<Account>) -> Result<(), Rejected> {
+        Ok(())
+    }
+
+    #[repeat_limit(plain, lock_num = account.quota, key = std::convert::identity(account).name)]
+    async fn moving(account: Account) -> Result<(), Rejected> {
+        Ok(())
+    }
+
+    let (_limiter, account) = (TestLimiter::install(), || Account { name: "ann".into(), quota: 1 });
+    let shared = account().into();
+    assert!(locking(&shared).boxed().await.is_ok() && moving(account()).await.is_ok());
+    assert_eq!(locking(&shared).await.unwrap_err().message(), "ann");
+    assert!(moving(account()).await.is_err());
+}

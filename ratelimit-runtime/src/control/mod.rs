@@ -121,14 +121,14 @@ impl Limiter {
     /// Hands the overrides to every service on this Redis and prefix: in place of those that are
     /// there if `replace`, or else only if Redis has lost them. Without Redis it does nothing.
     pub async fn publish_overrides(&self, overrides: &[Override], replace: bool) -> Result<(), ConfigError> {
-        let Some(shared) = self.shared() else { return Ok(()) };
-        shared.redis.publish(wire::write_overrides(overrides), replace).await.map_err(ConfigError)
+        let Some(remote) = self.remote() else { return Ok(()) };
+        remote.redis.publish(wire::write_overrides(overrides), replace).await.map_err(ConfigError)
     }
 
     /// The annotated limits of the running services, by service and name.
     pub async fn announcements(&self) -> Result<Vec<Announced>, ConfigError> {
-        let Some(shared) = self.shared() else { return Ok(Vec::new()) };
-        Ok(wire::read_reports(&shared.redis.reports().await.map_err(ConfigError)?))
+        let Some(remote) = self.remote() else { return Ok(Vec::new()) };
+        Ok(wire::read_reports(&remote.redis.reports().await.map_err(ConfigError)?))
     }
 }
 
@@ -137,16 +137,16 @@ pub(crate) async fn follow(inner: Weak<Inner>) {
     let (process, mut announced, mut quiet_polls) = (random(), 0, 0);
     while let Some(limiter) = inner.upgrade().map(Limiter) {
         let declared = lock(&DECLARED).clone();
-        if let Some(shared) = limiter.shared().filter(|_| !declared.is_empty())
-            && let Ok((overrides, is_watched)) = shared.redis.fetch().await
+        if let Some(remote) = limiter.remote().filter(|_| !declared.is_empty())
+            && let Ok((overrides, is_watched)) = remote.redis.fetch().await
         {
             // Nothing there means a flush, not a decision: the last overrides stay.
             if let Some(overrides) = overrides {
-                shared.overrides.replace(wire::read_overrides(&overrides));
+                remote.overrides.replace(wire::read_overrides(&overrides));
             }
             quiet_polls += 1;
             let is_due = is_watched || declared.len() > announced || quiet_polls >= QUIET_POLLS;
-            if is_due && shared.redis.report(process, wire::write_report(&declared)).await.is_ok() {
+            if is_due && remote.redis.report(process, wire::write_report(&declared)).await.is_ok() {
                 (announced, quiet_polls) = (declared.len(), 0);
             }
         }

@@ -1,17 +1,18 @@
 //! What `#[repeat_limit]` expands to. None of it is public API.
 #![allow(missing_docs)]
 
+mod key;
 mod site;
 mod values;
 
 pub use crate::charge::Charges;
-
 pub use crate::declaration::Source;
 #[cfg(any(feature = "actix", feature = "axum"))]
-pub use crate::web::gate::{Call, Gate, Limited};
+pub use crate::web::gate::{Gate, Limited};
 use crate::{Charge, Limiter, Permit, RefundOn, Rejected, limiter::lone};
+pub use key::{AnyKey, DisplayKey, NativeKey, charge, join};
 pub use site::Site;
-pub use values::{AnyKey, Count, DisplayKey, NativeKey, Period, charge, join};
+pub use values::{Count, Period};
 
 /// The check of a `plain` function with one limit, which neither refunds nor holds a slot.
 #[inline(always)]

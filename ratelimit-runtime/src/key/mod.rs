@@ -6,8 +6,8 @@ mod values;
 use std::fmt;
 
 use once_cell::sync::Lazy;
-pub(crate) use part::{Part, digest};
-pub use values::KeyPart;
+use part::Part;
+pub use values::{KeyPart, Missing};
 
 use crate::{few::Few, random::random};
 
@@ -15,16 +15,14 @@ use crate::{few::Few, random::random};
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Key(Few<Part>);
 
-impl From<Part> for Key {
-    #[inline(always)]
-    fn from(part: Part) -> Self {
-        Self(Some(part).into())
-    }
-}
-
 impl Key {
     #[inline(always)]
-    pub(crate) fn push(&mut self, part: Part) {
+    fn of(part: Part) -> Self {
+        Self(Some(part).into())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, part: Part) {
         self.0.push(part);
     }
 
@@ -113,7 +111,7 @@ mod tests {
                 let bytes: Vec<u8> = (0..length).map(|index| if index == changed { 0x80 } else { 0 }).collect();
                 let key = key(&bytes);
                 assert!(hashes.insert(key.hash() >> 64), "{bytes:?}");
-                assert_eq!(key.to_string(), URL_SAFE_NO_PAD.encode(digest(&bytes)));
+                assert_eq!(key.to_string(), URL_SAFE_NO_PAD.encode(crate::digest::digest(&bytes)));
             }
         }
     }

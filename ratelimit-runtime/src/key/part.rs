@@ -6,14 +6,15 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use sha2::{Digest, Sha256};
+
+use crate::digest::digest;
 
 /// Forty bytes hold a UUID and most e-mail addresses. A longer value is kept as its digest.
 const WORDS: usize = 5;
 const MAX_BYTES: usize = 8 * WORDS;
 
 #[derive(Clone, Copy, Eq)]
-pub(crate) struct Part {
+pub(super) struct Part {
     /// The bytes, eight at a time from each [`offset`].
     words: [u64; WORDS],
     length: u32,
@@ -46,13 +47,13 @@ impl PartialEq for Part {
 
 impl Part {
     #[inline(always)]
-    pub(crate) fn text(bytes: &[u8]) -> Self {
+    pub(super) fn text(bytes: &[u8]) -> Self {
         if bytes.len() <= MAX_BYTES { Self::new(Kind::Text, bytes) } else { Self::new(Kind::Digest, &digest(bytes)) }
     }
 
     /// Every spelling of one caller's address gives the same part.
     #[inline(always)]
-    pub(crate) fn address(address: impl Into<IpAddr>) -> Self {
+    pub(super) fn address(address: impl Into<IpAddr>) -> Self {
         match address.into().to_canonical() {
             IpAddr::V4(address) => Self::new(Kind::Address, &address.octets()),
             IpAddr::V6(address) => Self::new(Kind::Address, &address.octets()[..8]),
@@ -60,7 +61,7 @@ impl Part {
     }
 
     /// Stands for a value that the caller at `address` did not give.
-    pub(crate) fn missing(address: Option<IpAddr>) -> Self {
+    pub(super) fn missing(address: Option<IpAddr>) -> Self {
         Self { kind: Kind::Missing, ..address.map_or(Self::text(&[]), Self::address) }
     }
 
@@ -109,10 +110,4 @@ fn write_base64(digest: &[u8], out: &mut String) {
     if URL_SAFE_NO_PAD.encode_slice(digest, &mut text).is_ok() {
         out.push_str(str::from_utf8(&text).unwrap_or_default());
     }
-}
-
-/// The first half of the SHA-256 of `bytes`: the same in every process and release.
-pub(crate) fn digest(bytes: &[u8]) -> [u8; 16] {
-    let full = Sha256::digest(bytes);
-    std::array::from_fn(|index| full[index])
 }

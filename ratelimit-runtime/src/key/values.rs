@@ -32,7 +32,8 @@ pub trait KeyPart {
     /// Adds this value to `key`.
     fn append_to(&self, key: &mut Key);
 
-    /// The key that has only this value.
+    /// A faster way to the key that `append_to` makes of an empty one.
+    #[doc(hidden)]
     #[inline(always)]
     fn to_key(&self) -> Key {
         let mut key = Key::default();
@@ -40,6 +41,10 @@ pub trait KeyPart {
         key
     }
 }
+
+/// The caller at this address who gave no value for a [`By`](crate::By) source. Shown as `~ADDRESS`.
+#[derive(Clone, Copy, Debug)]
+pub struct Missing(pub IpAddr);
 
 impl KeyPart for Key {
     fn append_to(&self, key: &mut Key) {
@@ -68,7 +73,7 @@ macro_rules! key_parts {
             #[inline(always)]
             fn to_key(&self) -> Key {
                 let $value = self;
-                Key::from($part)
+                Key::of($part)
             }
         }
     )+};
@@ -77,6 +82,7 @@ macro_rules! key_parts {
 key_parts!(str, String => |text| Part::text(text.as_bytes()));
 key_parts!([u8], Vec<u8> => |bytes| Part::text(bytes));
 key_parts!(IpAddr, Ipv4Addr, Ipv6Addr => |ip| Part::address(*ip));
+key_parts!(Missing => |missing| Part::missing(Some(missing.0)));
 // Without the port, which differs for each connection.
 key_parts!(std::net::SocketAddr => |socket| Part::address(socket.ip()));
 key_parts!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize

@@ -35,7 +35,7 @@ impl Limiter {
         if decision.denial.as_ref().is_some_and(|denial| !denial.patience.is_zero()) {
             result = Box::pin(limiter.wait_for_room(charges, &mut decision)).await;
         }
-        conclude(limiter, charges, decision, result)
+        from_decision(limiter, charges, decision, result)
     }
 
     /// Fills a fresh `decision`. After a denial or an error it holds no receipt.
@@ -45,7 +45,7 @@ impl Limiter {
         let now = self.0.clock.now();
         let result = match &self.0.store {
             #[cfg(feature = "redis")]
-            Store::Redis(shared) => self.ask_redis(shared, charges, now, decision).await,
+            Store::Redis(remote) => self.ask_redis(remote, charges, now, decision).await,
             _ => {
                 self.0.local.decide(charges, now, decision);
                 Ok(())
@@ -63,13 +63,13 @@ impl Inner {
     #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
     pub(super) fn apply_overrides(&self, charge: &mut Charge<'_>) {
         #[cfg(feature = "redis")]
-        if let Store::Redis(shared) = &self.store {
-            shared.overrides.apply(charge);
+        if let Store::Redis(remote) = &self.store {
+            remote.overrides.apply(charge);
         }
     }
 }
 
-pub(super) fn conclude<'a>(
+pub(super) fn from_decision<'a>(
     limiter: Cow<'a, Limiter>,
     charges: &[Charge<'_>],
     decision: Decision,

@@ -1,4 +1,4 @@
-//! The short way for a call with one charge: no allocation unless it must wait.
+//! The short way for a call with one charge: one that is enforced and decided at once allocates nothing.
 //!
 //! Copying a charge or a permit costs as much as deciding. So the charge stays where it is, and each
 //! outcome builds its result in the place that it is returned in.
@@ -44,8 +44,8 @@ pub(crate) fn check<'a, 'l, K: Kept<'a>>(
 ) -> impl Future<Output = Result<K, Rejected>> {
     let mut waiting = None;
     poll_fn(move |context| {
-        at_once(&limiter, charge.borrow_mut(), waiting.is_some(), |charge, only_redis_is_left| {
-            let start = || Box::pin(later(limiter.clone(), charge.clone(), only_redis_is_left));
+        at_once(&limiter, charge.borrow_mut(), waiting.is_some(), |charge, ready_for_redis_at| {
+            let start = || Box::pin(later(limiter.clone(), charge.clone(), ready_for_redis_at));
             waiting.get_or_insert_with(start).as_mut().poll(context).map_ok(|permit| K::of(|| permit))
         })
     })
@@ -81,36 +81,36 @@ fn at_once<'a, 'l, K: Kept<'a>>(
             }
         }
         #[cfg(feature = "redis")]
-        Store::Redis(shared) => match shared.leases.spend(id, charge, now) {
+        Store::Redis(remote) => match remote.leases.spend(id, charge, now) {
             Some(usage) => return Poll::Ready(pass(limiter, charge, usage, || None)),
-            None => shared.redis.recall(id, charge, now),
+            None => remote.redis.recall(id, charge, now),
         },
         Store::Broken(_) => None,
     };
     let spec = &*charge.limit.0;
     match verdict {
         Some(verdict) if verdict.room == Room::Now || spec.wait.is_zero() => {
-            Poll::Ready(conclude(limiter, charge, verdict, None))
+            Poll::Ready(from_verdict(limiter, charge, verdict, None))
         }
         _ => later(charge, (spec.wait.is_zero() && spec.lease == 0).then_some(now)),
     }
 }
 
-/// `only_redis_is_left` has the time of a call that needs nothing but Redis's verdict.
+/// `ready_for_redis_at` is set for a call that needs nothing but Redis's verdict.
 #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
 async fn later<'a>(
     limiter: Cow<'a, Limiter>,
     mut charge: Charge<'_>,
-    only_redis_is_left: Option<Micros>,
+    ready_for_redis_at: Option<Micros>,
 ) -> Result<Permit<'a>, Rejected> {
     #[cfg(feature = "redis")]
-    if let (Some(now), Some(shared)) = (only_redis_is_left, limiter.shared()) {
-        return match shared.redis.decide_one(&charge, now).await {
-            Ok((verdict, receipt)) => conclude(&limiter, &charge, verdict, receipt),
+    if let (Some(now), Some(remote)) = (ready_for_redis_at, limiter.remote()) {
+        return match remote.redis.decide_one(&charge, now).await {
+            Ok((verdict, receipt)) => from_verdict(&limiter, &charge, verdict, receipt),
             Err(fault) => {
                 let mut decision = Default::default();
-                let result = limiter.fall_back(shared, vec![(&charge, fault)], &mut decision);
-                super::decide::conclude(limiter.clone(), slice::from_ref(&charge), decision, result)
+                let result = limiter.fall_back(remote, vec![(&charge, fault)], &mut decision);
+                super::decide::from_decision(limiter.clone(), slice::from_ref(&charge), decision, result)
             }
         };
     }
@@ -118,7 +118,7 @@ async fn later<'a>(
 }
 
 #[inline(always)]
-fn conclude<'a, K: Kept<'a>>(
+fn from_verdict<'a, K: Kept<'a>>(
     limiter: &Cow<'a, Limiter>,
     charge: &Charge<'_>,
     Verdict { usage, room }: Verdict,

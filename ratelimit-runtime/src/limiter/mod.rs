@@ -6,7 +6,7 @@ mod decide;
 mod lease;
 pub(crate) mod lone;
 #[cfg(feature = "redis")]
-mod shared;
+mod remote;
 mod wait;
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
@@ -19,7 +19,7 @@ use crate::{
     store::{Receipt, memory::MemoryStore},
 };
 #[cfg(feature = "redis")]
-use shared::Shared;
+use remote::Remote;
 use wait::Lines;
 
 /// Each shard is swept of expired keys once in `SWEEP_PARTS` intervals.
@@ -58,7 +58,7 @@ pub(crate) struct Inner {
 enum Store {
     Memory,
     #[cfg(feature = "redis")]
-    Redis(Shared),
+    Redis(Remote),
     /// The environment could not be understood, so every call is rejected.
     Broken(ConfigError),
 }
@@ -102,7 +102,7 @@ impl Limiter {
         let store = match &config.redis_url {
             None => Ok(Store::Memory),
             #[cfg(feature = "redis")]
-            Some(url) => Shared::new(url, &config, part, lua_clock, local.clone(), clock.clone()).map(Store::Redis),
+            Some(url) => Remote::new(url, &config, part, lua_clock, local.clone(), clock.clone()).map(Store::Redis),
             #[cfg(not(feature = "redis"))]
             Some(_) => Err("ratelimit-runtime was built without its `redis` feature"),
         };
@@ -114,8 +114,8 @@ impl Limiter {
             part = (part + 1) % SWEEP_PARTS;
             inner.local.sweep(part, SWEEP_PARTS, inner.clock.now());
             #[cfg(feature = "redis")]
-            if let Store::Redis(shared) = &inner.store {
-                shared.sweep(part, SWEEP_PARTS, inner.clock.now());
+            if let Store::Redis(remote) = &inner.store {
+                remote.sweep(part, SWEEP_PARTS, inner.clock.now());
             }
         });
         #[cfg(feature = "redis")]
@@ -152,7 +152,7 @@ impl Limiter {
     pub async fn peek(&self, charge: Charge<'_>) -> Result<Usage, Rejected> {
         self.validate(&charge)?;
         #[cfg(feature = "redis")]
-        if let Store::Redis(Shared { redis, .. }) = &self.0.store {
+        if let Store::Redis(Remote { redis, .. }) = &self.0.store {
             let limit = charge.limit;
             return redis.peek(charge).await.map_err(|fault| fault.rejection(limit));
         }
@@ -165,7 +165,7 @@ impl Limiter {
         if charge.quota.algorithm != Algorithm::Concurrency {
             let id = charge.id();
             #[cfg(feature = "redis")]
-            if let Store::Redis(Shared { redis, leases, .. }) = &self.0.store {
+            if let Store::Redis(Remote { redis, leases, .. }) = &self.0.store {
                 leases.forget(id);
                 redis.reset(&charge, id).await.map_err(|fault| fault.rejection(charge.limit))?;
             }
@@ -179,7 +179,7 @@ impl Limiter {
         match &self.0.store {
             Store::Memory => Health::InProcess,
             #[cfg(feature = "redis")]
-            Store::Redis(Shared { redis, .. }) => redis.health(),
+            Store::Redis(Remote { redis, .. }) => redis.health(),
             Store::Broken(error) => Health::Misconfigured(error.to_string()),
         }
     }
@@ -187,7 +187,7 @@ impl Limiter {
     /// Waits for the first connection to Redis, and fails if that did. Call it at start-up.
     pub async fn ready(&self) -> Result<(), ConfigError> {
         #[cfg(feature = "redis")]
-        if let Store::Redis(Shared { redis, .. }) = &self.0.store {
+        if let Store::Redis(Remote { redis, .. }) = &self.0.store {
             redis.started().await;
         }
         match self.health() {
@@ -202,13 +202,13 @@ impl Limiter {
     }
 
     #[cfg(feature = "redis")]
-    pub(crate) fn shared(&self) -> Option<&Shared> {
-        if let Store::Redis(shared) = &self.0.store { Some(shared) } else { None }
+    pub(crate) fn remote(&self) -> Option<&Remote> {
+        if let Store::Redis(remote) = &self.0.store { Some(remote) } else { None }
     }
 
     pub(crate) fn refund(&self, receipt: Receipt) {
         #[cfg(feature = "redis")]
-        if let (Store::Redis(Shared { redis, .. }), Some(_)) = (&self.0.store, &receipt.redis_key) {
+        if let (Store::Redis(Remote { redis, .. }), Some(_)) = (&self.0.store, &receipt.redis_key) {
             return redis.refund(receipt);
         }
         self.0.local.refund(&receipt, self.0.clock.now());

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use super::{Charges, RequestView};
-use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Reason, Rejected, key::Part};
+use crate::{By, Charge, Key, KeyPart, Limit, Limiter, Missing, Reason, Rejected};
 
 /// The values that a request gives for one source, in order.
 pub type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
@@ -80,7 +80,7 @@ impl Limiter {
                 return Ok(value.to_key());
             }
             let address = self.client_ip(request).ok_or_else(|| Rejected::misconfigured(limit, NO_ADDRESS))?;
-            Ok(Key::from(if *source == By::Ip { Part::address(address) } else { Part::missing(Some(address)) }))
+            Ok(if *source == By::Ip { address.to_key() } else { Missing(address).to_key() })
         };
         let values = values(request, source);
         let mut parts = Keys::from_buf([caller(values.first().map_or(&[], |value| value))?]);

@@ -2,7 +2,7 @@
 
 use crate::Charge;
 
-/// 96 bits of a keyed hash of a counter's identity. No caller's value is kept.
+/// The high 96 bits of a counter's identity under a keyed hash. No caller's value is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
 pub(crate) struct CounterId {

@@ -48,11 +48,7 @@ impl MemoryStore {
         if charge.quota.algorithm != Algorithm::FixedWindow {
             return None;
         }
-        let (limit, mut shard) = (charge.quota.lock_num, self.records.lock(id));
-        let window = shard.get(id)?.fixed_window(&charge.quota)?;
-        let remaining = limit.checked_sub(window.aged(now)?.used)?.checked_sub(charge.cost)?;
-        let ends = window.charge(charge.cost);
-        Some((Usage { limit, remaining, reset: ends - now }, ends))
+        self.records.lock(id).get(id)?.take_from_open_window(&charge.quota, charge.cost, now)
     }
 
     /// Takes one charge if it fits.
@@ -120,7 +116,7 @@ impl MemoryStore {
             if local <= seen.used() + refunded {
                 record.set(seen, quota);
             }
-        } else if seen.used() > 0 && shard.make_room(1, now) {
+        } else if seen.used() > 0 && shard.make_room(now) {
             shard.insert(Record::new(id, seen, quota));
         }
     }
@@ -151,7 +147,7 @@ fn apply(shard: &mut Shard<Record>, id: CounterId, charge: &Charge<'_>, others_f
     let stamp = counter.charge(cost);
     if let Some(record) = record {
         record.set(counter, quota);
-    } else if shard.make_room(1, now) {
+    } else if shard.make_room(now) {
         shard.insert(Record::new(id, counter, quota));
     } else {
         crate::telemetry::table_is_full();

@@ -2,7 +2,8 @@
 
 use super::{CounterId, table::Entry};
 use crate::{
-    algorithm::{Bucket, Counter, FixedWindow, Quota, SlidingWindow},
+    Usage,
+    algorithm::{Bucket, Counter, FixedWindow, Quota, SlidingWindow, Stamp},
     clock::Micros,
 };
 
@@ -41,11 +42,12 @@ impl Record {
         }
     }
 
-    /// To be charged in place.
     #[inline(always)]
-    pub(super) fn fixed_window(&mut self, quota: &Quota) -> Option<&mut FixedWindow> {
+    pub(super) fn take_from_open_window(&mut self, quota: &Quota, cost: u64, now: Micros) -> Option<(Usage, Stamp)> {
+        let State::Fixed(window) = &mut self.state else { return None };
+        let taken = window.take_if_open(quota, cost, now)?;
         self.capacity = quota.lock_num as f32;
-        if let State::Fixed(window) = &mut self.state { Some(window) } else { None }
+        Some(taken)
     }
 
     #[inline(always)]

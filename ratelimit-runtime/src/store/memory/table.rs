@@ -104,17 +104,17 @@ impl<E: Entry> Shard<E> {
     pub(crate) fn put(&mut self, entry: E, now: Micros) {
         if let Some(old) = self.get(entry.id()) {
             *old = entry;
-        } else if self.make_room(1, now) {
+        } else if self.make_room(now) {
             self.insert(entry);
         }
     }
 
-    /// Whether `newcomers` more entries fit, after evicting if need be.
+    /// Whether one more entry fits, after evicting if need be.
     #[inline(always)]
-    pub(crate) fn make_room(&mut self, newcomers: usize, now: Micros) -> bool {
-        let fits = |shard: &Self| shard.entries.len() + newcomers <= shard.max_entries;
+    pub(crate) fn make_room(&mut self, now: Micros) -> bool {
+        let fits = |shard: &Self| shard.entries.len() < shard.max_entries;
         if !fits(self) && now >= self.full_until {
-            self.evict(newcomers, now);
+            self.evict(now);
             if !fits(self) {
                 self.full_until = now + RESCAN_AFTER;
             }
@@ -124,14 +124,14 @@ impl<E: Entry> Shard<E> {
 
     /// Frees up to a sixteenth of the shard at once, so that a flood of keys pays for few scans.
     #[cold]
-    fn evict(&mut self, newcomers: usize, now: Micros) {
+    fn evict(&mut self, now: Micros) {
         let mut candidates = Vec::new();
         self.entries.retain(|entry| {
             let worth = entry.worth(now);
             candidates.extend(worth.filter(|worth| *worth < 1.0).map(|worth| (worth, entry.id())));
             worth.is_some()
         });
-        let wanted = (self.max_entries / 16).min(candidates.len() / 2).max(newcomers);
+        let wanted = (self.max_entries / 16).min(candidates.len() / 2).max(1);
         let excess = (self.entries.len() + wanted).saturating_sub(self.max_entries);
         if excess < candidates.len() {
             candidates.select_nth_unstable_by(excess, |a, b| a.0.total_cmp(&b.0));

@@ -59,3 +59,13 @@ fn only_a_table_of_spent_counters_denies_a_newcomer() {
     assert!((0..50).all(|key| !passes(&store, limit.key(key), SECOND)));
     assert!(passes(&store, limit.key("newcomer"), 5 * SECOND));
 }
+
+#[tokio::test]
+async fn a_charge_that_is_not_taken_leaves_a_spent_counter_safe_from_eviction() {
+    let limiter = crate::Limiter::new(crate::Config { max_keys: 1, ..Default::default() }).unwrap();
+    let limit = Limit::new("spent").lock_num(1);
+    assert!(limiter.check(limit.key("a")).await.is_ok());
+    assert!(limiter.check(limit.key("a").lock_num(10).cost(10)).await.is_err());
+    assert!(limiter.check(limit.key("a").lock_num(10).cost(0)).await.is_ok());
+    assert!(limiter.check(limit.key("b")).await.is_err());
+}

@@ -130,10 +130,10 @@ impl Batch {
     }
 }
 
-fn replay(item: &mut Item, counter: &mut Counter, others_fit: bool, now: Micros) {
+fn replay(item: &mut Item, counter: &mut Counter, may_take: bool, now: Micros) {
     let receipt = &mut item.receipt;
     let room = counter.room(&receipt.quota, receipt.cost, now);
-    item.taken = others_fit && room == Room::Now && receipt.cost > 0;
+    item.taken = may_take && room == Room::Now && receipt.cost > 0;
     if item.taken {
         let stamp = counter.charge(receipt.cost);
         if !receipt.is_slot() {

@@ -13,16 +13,16 @@ use crate::{
 /// After this long Redis is asked again, so that another process's refund or reset is seen.
 const MEMORY: Micros = 1_000_000;
 
-pub(super) struct Denials(Table<Denial>);
+pub(super) struct Denials(Table<Remembered>);
 
-struct Denial {
+struct Remembered {
     id: CounterId,
     quota: Quota,
     counter: Counter,
     until: Micros,
 }
 
-impl Entry for Denial {
+impl Entry for Remembered {
     fn id(&self) -> CounterId {
         self.id
     }
@@ -38,7 +38,7 @@ impl Denials {
     }
 
     pub(super) fn remember(&self, id: CounterId, quota: Quota, counter: Counter, now: Micros) {
-        self.0.lock(id).put(Denial { id, quota, counter, until: now + MEMORY }, now);
+        self.0.lock(id).put(Remembered { id, quota, counter, until: now + MEMORY }, now);
     }
 
     pub(super) fn forget(&self, id: CounterId) {

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::{algorithm::Verdict, clock::Micros, store::Receipt};
 
-/// Numbered as in `batch.lua`.
+/// Numbered as in `batch.lua` and `lone_window.lua`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
     Charge = 0,

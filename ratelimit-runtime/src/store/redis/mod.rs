@@ -148,7 +148,7 @@ impl RedisStore {
         decision: &mut Decision,
     ) -> Vec<(&'c Charge<'l>, Fault)> {
         let mut unsent: Items = charges.iter().enumerate().map(|(index, charge)| self.item(index, charge)).collect();
-        let mut calls: SmallVec<[Call<'_>; 1]> = SmallVec::new();
+        let mut calls: SmallVec<[Awaited<'_>; 1]> = SmallVec::new();
         while let Some(slot) = unsent.first().map(|item| self.0.slot(item)) {
             let elsewhere = unsent.extract_if(1.., |item| self.0.slot(item) != slot).collect();
             calls.push(self.send(Action::Charge, std::mem::replace(&mut unsent, elsewhere), now));
@@ -208,10 +208,10 @@ impl RedisStore {
         Item { index, shadow: charge.shadow, ..Item::new(receipt) }
     }
 
-    fn send(&self, action: Action, items: Items, now: Micros) -> Call<'_> {
+    fn send(&self, action: Action, items: Items, now: Micros) -> Awaited<'_> {
         let (caller, reply) = oneshot::channel();
         let job = self.0.job(action, items, Some(caller), now);
-        let call = Call { shared: &self.0, slot: job.slot, reply, answer: None };
+        let call = Awaited { shared: &self.0, slot: job.slot, reply, answer: None };
         self.0.submit(job);
         call
     }
@@ -253,14 +253,14 @@ impl Drop for RedisStore {
 }
 
 /// A job that a caller waits for. If the caller leaves, what Redis took for it is refunded.
-struct Call<'a> {
+struct Awaited<'a> {
     shared: &'a Arc<Shared>,
     slot: u16,
     reply: oneshot::Receiver<Answer>,
     answer: Option<Answer>,
 }
 
-impl Call<'_> {
+impl Awaited<'_> {
     async fn wait(&mut self) {
         self.answer = (&mut self.reply).await.ok();
     }
@@ -270,7 +270,7 @@ impl Call<'_> {
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for Awaited<'_> {
     fn drop(&mut self) {
         if self.reply.is_terminated() && self.answer.is_none() {
             return;

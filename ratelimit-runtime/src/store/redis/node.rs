@@ -25,7 +25,7 @@ use super::{
     connect::{self, Connection},
     job::{Fault, Job},
     link,
-    queue::{Queue, Refusal},
+    queue::{Queue, Unqueued},
 };
 use crate::{background, clock::micros};
 
@@ -86,8 +86,8 @@ impl Node {
             match self.lanes.load().iter().find(|(id, _)| *id == runtime.id()) {
                 Some((_, lane)) => match lane.push(job) {
                     Ok(()) => return,
-                    Err((refused, Refusal::Closed)) => job = refused,
-                    Err((refused, Refusal::Full)) => return shared.refuse(refused, &Fault::Overloaded),
+                    Err((refused, Unqueued::Closed)) => job = refused,
+                    Err((refused, Unqueued::Full)) => return shared.refuse(refused, &Fault::Overloaded),
                 },
                 None => self.consider_lane(shared, &runtime),
             }
@@ -98,8 +98,8 @@ impl Node {
     fn submit_to_main(&self, shared: &Shared, job: Job) {
         match self.main.push(job) {
             Ok(()) => {}
-            Err((job, Refusal::Full)) => shared.refuse(job, &Fault::Overloaded),
-            Err((job, Refusal::Closed)) => shared.refuse(job, &self.fault()),
+            Err((job, Unqueued::Full)) => shared.refuse(job, &Fault::Overloaded),
+            Err((job, Unqueued::Closed)) => shared.refuse(job, &self.fault()),
         }
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Queue {
     served: AtomicBool,
 }
 
-pub(super) enum Refusal {
+pub(super) enum Unqueued {
     Closed,
     Full,
 }
@@ -41,12 +41,12 @@ impl Queue {
         lock(&self.jobs).take().unwrap_or_default()
     }
 
-    pub(super) fn push(&self, job: Job) -> Result<(), (Job, Refusal)> {
+    pub(super) fn push(&self, job: Job) -> Result<(), (Job, Unqueued)> {
         let mut guard = lock(&self.jobs);
-        let Some(jobs) = guard.as_mut() else { return Err((job, Refusal::Closed)) };
+        let Some(jobs) = guard.as_mut() else { return Err((job, Unqueued::Closed)) };
         // Other jobs follow from a charge that got through, so they are bounded with it.
         if job.action == Action::Charge && jobs.len() >= MAX_WAITING {
-            return Err((job, Refusal::Full));
+            return Err((job, Unqueued::Full));
         }
         jobs.push_back(job);
         let signal = matches!(jobs.len(), 1 | BATCH_KEYS);

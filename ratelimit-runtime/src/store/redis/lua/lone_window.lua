@@ -4,12 +4,13 @@
 
 -- Decides the runs of this kind that come next.
 local function charge_lone_windows()
+  local CHARGE, FIXED_WINDOW = 0, 0
   -- Locals, as an upvalue costs Redis a few percent here.
   local keys, out, length, try, type = KEYS, reply, replied, try, type
   while position <= #runs do
     local action, operations, times, limits, algorithm, period, _, capacity, cost, _, _, after =
       unpack_string('<ddddddddddd', runs, position)
-    if action ~= 0 or limits ~= 1 or algorithm ~= 0 or cost == 0 or cost > capacity then
+    if action ~= CHARGE or limits ~= 1 or algorithm ~= FIXED_WINDOW or cost == 0 or cost > capacity then
       break
     end
     local amount = times * cost <= capacity and times * cost or capacity - capacity % cost
@@ -46,12 +47,7 @@ local function charge_lone_windows()
   replied = length
 end
 
-local function packed_reply()
-  return pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
-end
-
 charge_lone_windows()
 if position > #runs then
   return packed_reply()
 end
-

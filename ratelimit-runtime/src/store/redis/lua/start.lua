@@ -34,3 +34,6 @@ local function discard_damaged(key, failure)
   end
 end
 
+local function packed_reply()
+  return pack('<' .. string.rep('d', replied), unpack(reply, 1, replied))
+end

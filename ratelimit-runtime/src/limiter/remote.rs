@@ -16,13 +16,13 @@ use crate::{
     telemetry,
 };
 
-pub(crate) struct Shared {
+pub(crate) struct Remote {
     pub(crate) redis: RedisStore,
     pub(super) leases: Leases,
     pub(crate) overrides: Overrides,
 }
 
-impl Shared {
+impl Remote {
     /// Keeps `max_keys` denials and as many leases at most.
     pub(super) fn new(
         url: &str,
@@ -55,7 +55,7 @@ impl Shared {
 impl Limiter {
     pub(super) async fn ask_redis(
         &self,
-        shared: &Shared,
+        remote: &Remote,
         charges: &[Charge<'_>],
         now: Micros,
         decision: &mut Decision,
@@ -66,13 +66,13 @@ impl Limiter {
         } else {
             None
         };
-        if let Some(usage) = leased.and_then(|charge| shared.leases.spend(charge.id(), charge, now)) {
+        if let Some(usage) = leased.and_then(|charge| remote.leases.spend(charge.id(), charge, now)) {
             decision.usage = Some(usage);
             return Ok(());
         }
         for charge in charges.iter().filter(|charge| !charge.shadow) {
             let id = charge.id();
-            if let Some(verdict) = shared.redis.recall(id, charge, now) {
+            if let Some(verdict) = remote.redis.recall(id, charge, now) {
                 decision.note(charge, id, verdict);
             }
         }
@@ -81,22 +81,22 @@ impl Limiter {
         }
         if let Some(charge) = leased
             && let id = charge.id()
-            && let Some(size) = shared.leases.plan(id, charge, now)
+            && let Some(size) = remote.leases.plan(id, charge, now)
         {
-            match Box::pin(shared.leases.reserve(&shared.redis, id, charge, size, now, decision)).await {
+            match Box::pin(remote.leases.reserve(&remote.redis, id, charge, size, now, decision)).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
-                Err(fault) => return self.fall_back(shared, vec![(charge, fault)], decision),
+                Err(fault) => return self.fall_back(remote, vec![(charge, fault)], decision),
             }
         }
-        let undecided = shared.redis.decide(charges, now, decision).await;
-        if undecided.is_empty() { Ok(()) } else { self.fall_back(shared, undecided, decision) }
+        let undecided = remote.redis.decide(charges, now, decision).await;
+        if undecided.is_empty() { Ok(()) } else { self.fall_back(remote, undecided, decision) }
     }
 
     #[cold]
     pub(super) fn fall_back(
         &self,
-        shared: &Shared,
+        remote: &Remote,
         undecided: Vec<(&Charge<'_>, Fault)>,
         decision: &mut Decision,
     ) -> Result<(), Rejected> {
@@ -113,7 +113,7 @@ impl Limiter {
                     // Calls that began before the outage are still in progress.
                     let quota = &charge.quota;
                     let held = if quota.algorithm == Algorithm::Concurrency {
-                        shared.redis.held_slots(charge.id())
+                        remote.redis.held_slots(charge.id())
                     } else {
                         0
                     };
