@@ -87,7 +87,7 @@ function drawHandlers(matches) {
 function drawDenied() {
   const row = ({ rule, caller }) => {
     // Any other caller is shown as a digest, which cannot be typed back.
-    const isCounted = stored.rules.some(({ id, value }) => id === rule && value.by === 'ip' && value.lock_time);
+    const isCounted = stored.rules.some(({ id, value }) => id === rule && (value.by === 'ip' || /^~[^,]+$/.test(caller)) && value.lock_time);
     const text = element('div', {}, element('code', {}, caller || 'all callers'), hint(''));
     return element('li', {}, text, isCounted && button('Look or reset', () => counter(rule, { rule }, [caller])));
   };

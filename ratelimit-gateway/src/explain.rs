@@ -8,7 +8,7 @@ use ratelimit_runtime::{Charge, Limiter};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    request::{Request, body_parameters},
+    request::Request,
     rules::{Charges, Finding, Rule, RuleSet},
 };
 
@@ -49,8 +49,8 @@ pub(crate) async fn explain(rules: &RuleSet, limiter: &Limiter, question: &Quest
     let host = url.host().or(headers.get(header::HOST).and_then(|host| host.to_str().ok())).unwrap_or_default();
     let target = url.path_and_query().map_or("", |target| target.as_str());
     let mut request = Request::new(&method, host, target, &headers, question.ip).map_err(|(_, why)| anyhow!(why))?;
-    request.body =
-        body_parameters(&headers, request.query, &question.body.clone().into()).map_err(|(_, why)| anyhow!(why))?;
+    let body = rules.applying(&request).body_parameters(&headers, request.query, &question.body.clone().into());
+    let unreadable = body.map(|parameters| request.body = parameters).err();
 
     let matched = rules.matching(&request);
     // Lists answer before limits, so the first refusal of the lowest rank wins.
@@ -67,7 +67,8 @@ pub(crate) async fn explain(rules: &RuleSet, limiter: &Limiter, question: &Quest
         }
         steps.push(Step { rule: rule.name.to_string(), finding });
     }
-    let refusal = refusals.into_values().next();
+    let unreadable = unreadable.map(|(status, why)| (status, format!("before any rule: {why}")));
+    let refusal = unreadable.or(refusals.into_values().next());
     let verdict = match (&refusal, matched.route) {
         (Some((status, why)), _) => format!("{status}, {why}"),
         (None, Some(_)) => "passes".into(),

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::{
     database::Location,
-    request::Request,
+    request::{Problem, Request},
     rules::{Charges, Finding, Route, Rule, RuleSet},
     statistics::MostDenied,
 };
@@ -43,6 +43,21 @@ pub(crate) fn refusal((status, detail): (StatusCode, &str)) -> Refusal {
     Box::new(web::problem(status, detail))
 }
 
+/// The first load has not succeeded yet.
+pub(crate) struct NoRules;
+
+impl NoRules {
+    pub(crate) const PROBLEM: Problem = (StatusCode::SERVICE_UNAVAILABLE, "The gateway has not loaded its rules yet.");
+}
+
+impl From<NoRules> for Refusal {
+    fn from(NoRules: NoRules) -> Self {
+        let mut response = refusal(NoRules::PROBLEM);
+        response.headers_mut().insert(http::header::RETRY_AFTER, 1.into());
+        response
+    }
+}
+
 impl Gateway {
     pub(crate) fn new(limiter: &'static Limiter, database: Location, last_resort: Option<Arc<Route>>) -> Self {
         Self {
@@ -58,12 +73,8 @@ impl Gateway {
         }
     }
 
-    pub(crate) fn rules(&self) -> Result<Arc<RuleSet>, Refusal> {
-        self.rules.load_full().ok_or_else(|| {
-            let mut response = refusal((StatusCode::SERVICE_UNAVAILABLE, "The gateway has not loaded its rules yet."));
-            response.headers_mut().insert(http::header::RETRY_AFTER, 1.into());
-            response
-        })
+    pub(crate) fn rules(&self) -> Result<Arc<RuleSet>, NoRules> {
+        self.rules.load_full().ok_or(NoRules)
     }
 
     pub(crate) fn install(&self, mut rules: RuleSet) {

@@ -6,6 +6,7 @@
 
 mod admin;
 mod cli;
+mod cors;
 mod database;
 mod explain;
 #[cfg(test)]

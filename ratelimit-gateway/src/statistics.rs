@@ -1,10 +1,14 @@
 //! What this gateway has passed and denied, for the console.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
+use metrics_exporter_prometheus::PrometheusHandle;
 use ratelimit_runtime::Key;
 use serde_json::{Value, json};
 
@@ -12,6 +16,21 @@ use crate::sync::lock;
 
 /// Any caller with more than one in this many denials is sure to be kept.
 const TRACKED_CALLERS: usize = 64;
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// The counts of the most denied callers halve once in this many intervals.
+const UPKEEPS_PER_FADE: u32 = 12;
+
+/// Keeps the histograms bounded and the most denied callers current. It never ends.
+pub(crate) async fn upkeep(metrics: PrometheusHandle, most_denied: &MostDenied) {
+    for round in (1..=UPKEEPS_PER_FADE).cycle() {
+        tokio::time::sleep(UPKEEP_INTERVAL).await;
+        metrics.run_upkeep();
+        if round == UPKEEPS_PER_FADE {
+            most_denied.fade();
+        }
+    }
+}
 
 /// One rule's requests. It outlives edits of the rule.
 #[derive(Default)]
@@ -67,7 +86,7 @@ impl MostDenied {
     }
 
     /// Halves every count, so that the list follows what is happening now.
-    pub(crate) fn fade(&self) {
+    fn fade(&self) {
         lock(&self.0).retain_mut(|caller| {
             (caller.denials, caller.inherited) = (caller.denials / 2, caller.inherited / 2);
             caller.denials > caller.inherited

@@ -10,9 +10,9 @@ use axum::{
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 
 use crate::{
+    cors::allow_page_to_read,
     gateway::{Gateway, Refusal, refusal},
-    proxy::allow_page_to_read,
-    request::{Request, body_parameters},
+    request::Request,
 };
 
 pub(super) async fn check(State(gateway): State<Arc<Gateway>>, uri: Uri, mut headers: HeaderMap) -> Response {
@@ -55,9 +55,7 @@ async fn decide(gateway: &Gateway, mut headers: HeaderMap) -> Result<Response, R
     let target = target.split('#').next().unwrap_or_default();
     let mut request = Request::new(&method, &host, target, &headers, peer).map_err(refusal)?;
     let matched = rules.applying(&request);
-    if matched.rules.iter().any(|rule| rule.reads_body()) {
-        request.body = body_parameters(&HeaderMap::new(), request.query, &bytes::Bytes::new()).map_err(refusal)?;
-    }
+    request.body = matched.body_parameters(&HeaderMap::new(), request.query, &bytes::Bytes::new()).map_err(refusal)?;
     let permit = gateway.decide(&matched.rules, &request).await?;
     // How the request will end is not known here, so nothing is refunded.
     let mut response = StatusCode::OK.into_response();

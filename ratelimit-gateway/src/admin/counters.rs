@@ -1,4 +1,4 @@
-//! Explaining a request, and looking at or resetting one caller's counter.
+//! Looking at or resetting one caller's counter.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -7,16 +7,15 @@ use axum::{
     extract::{State, rejection::JsonRejection},
 };
 use http::StatusCode;
-use ratelimit_runtime::{By, Key, KeyPart, Limit};
+use ratelimit_runtime::{By, Key, KeyPart, Limit, Missing, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Error;
 use crate::{
-    explain::{Explanation, Question},
     gateway::Gateway,
     overrides,
-    rules::{RuleSet, Source},
+    rules::{Source, parse_period},
 };
 
 /// A rule's counter, or an annotated limit's.
@@ -34,27 +33,12 @@ pub(super) struct Counter {
     values: Vec<String>,
 }
 
-fn rules(gateway: &Gateway) -> Result<Arc<RuleSet>, Error> {
-    gateway
-        .rules
-        .load_full()
-        .ok_or_else(|| Error::new(StatusCode::SERVICE_UNAVAILABLE, "The rules are not loaded yet."))
-}
-
-pub(super) async fn explain(
-    State(gateway): State<Arc<Gateway>>,
-    body: Result<Json<Question>, JsonRejection>,
-) -> Result<Json<Explanation>, Error> {
-    let explained = crate::explain::explain(&*rules(&gateway)?, gateway.limiter, &body?.0).await;
-    explained.map(Json).map_err(|error| Error::bad_request(error.to_string()))
-}
-
 pub(super) async fn peek(
     State(gateway): State<Arc<Gateway>>,
     body: Result<Json<Counter>, JsonRejection>,
 ) -> Result<Json<Value>, Error> {
-    let (limit, key, is_quota_known) = body?.resolve(&gateway).await?;
-    let usage = gateway.limiter.peek(limit.key(&key)).await.map_err(anyhow::Error::from)?;
+    let (limit, readings, is_quota_known) = body?.resolve(&gateway).await?;
+    let (key, usage) = in_use(&gateway, &limit, readings).await?;
     let known = |calls: u64| is_quota_known.then_some(calls);
     Ok(Json(json!({
         "caller": key.to_string(),
@@ -70,8 +54,8 @@ pub(super) async fn reset(
     body: Result<Json<Counter>, JsonRejection>,
 ) -> Result<StatusCode, Error> {
     let Json(counter) = body?;
-    let (limit, key, _) = counter.resolve(&gateway).await?;
-    let before = gateway.limiter.peek(limit.key(&key)).await.map_err(anyhow::Error::from)?;
+    let (limit, readings, _) = counter.resolve(&gateway).await?;
+    let (key, before) = in_use(&gateway, &limit, readings).await?;
     gateway.limiter.reset(limit.key(&key)).await.map_err(anyhow::Error::from)?;
     let id = format!("{} {} {key}", limit.service_name(), limit.name());
     // The reset has happened, and an incident may well include the database.
@@ -82,10 +66,24 @@ pub(super) async fn reset(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// What is typed like an address may have been counted as one, or as text.
+struct Readings {
+    with_addresses: Key,
+    as_text: Key,
+}
+
+/// The first reading, unless only the second has been used.
+async fn in_use(gateway: &Gateway, limit: &Limit, readings: Readings) -> anyhow::Result<(Key, Usage)> {
+    let look = async |key: Key| gateway.limiter.peek(limit.key(&key)).await.map(|usage| (key, usage));
+    let (first, second) = (look(readings.with_addresses).await?, look(readings.as_text).await?);
+    let is_used = |usage: Usage| usage.remaining() < usage.limit();
+    Ok(if is_used(second.1) && !is_used(first.1) { second } else { first })
+}
+
 impl Counter {
     /// The limit, the caller, and whether the limit has its real quota.
-    async fn resolve(&self, gateway: &Gateway) -> Result<(Limit, Key, bool), Error> {
-        let rules = rules(gateway)?;
+    async fn resolve(&self, gateway: &Gateway) -> Result<(Limit, Readings, bool), Error> {
+        let rules = gateway.rules()?;
         if let Some(name) = &self.rule {
             let found = rules
                 .rules
@@ -94,46 +92,54 @@ impl Counter {
                 .and_then(|rule| Some((rule, rule.limits.as_ref()?)));
             let (rule, limits) =
                 found.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, "No rule of that name has a limit."))?;
-            return Ok((limits.requests.clone(), self.key(&limits.requests, 0, &rule.by)?, true));
+            return Ok((limits.requests.clone(), self.readings(&limits.requests, 0, &rule.by)?, true));
         }
         let (Some(service), Some(name)) = (&self.service, &self.name) else {
-            return Err(Error::bad_request("Give `rule`, or `service` and `name`."));
+            return Err(Error::unprocessable("Give `rule`, or `service` and `name`."));
         };
         let announced = gateway.limiter.announcements().await.map_err(anyhow::Error::from)?;
         let found = overrides::find(&announced, service, name, self.variant.as_deref())
-            .map_err(|problem| Error::bad_request(format!("`name` {problem}")))?;
-        let given = self.lock_time.as_deref().and_then(|text| humantime::parse_duration(text).ok());
+            .map_err(|problem| Error::unprocessable(format!("`name` {problem}")))?;
+        let given = self.lock_time.as_deref().filter(|text| !text.trim().is_empty()).map(parse_period).transpose();
+        let given = given.map_err(|problem| Error::unprocessable(format!("`lock_time` {problem}")))?;
         let period = given.or(found.lock_time).ok_or_else(|| {
-            Error::bad_request("The code computes this limit's period: give `lock_time`, such as \"1m\".")
+            Error::unprocessable("The code computes this limit's period: give `lock_time`, such as \"1m\".")
         })?;
         let lock_num = rules.overrides.iter().find_map(|entry| entry.lock_num_for(found)).or(found.lock_num);
         let limit = found.limit.clone().lock_time(period).lock_num(lock_num.unwrap_or(1 << 49));
-        Ok((limit, self.key(&found.limit, found.key_parts, &[])?, lock_num.is_some()))
+        Ok((limit, self.readings(&found.limit, found.key_parts, &[])?, lock_num.is_some()))
     }
 
-    fn key(&self, limit: &Limit, key_parts: usize, sources: &[Source]) -> Result<Key, Error> {
+    fn readings(&self, limit: &Limit, key_parts: usize, sources: &[Source]) -> Result<Readings, Error> {
         let wanted: Vec<_> =
             limit.sources().iter().map(By::to_string).chain((0..key_parts).map(|_| "key".into())).collect();
         if self.values.len() != wanted.len() {
-            return Err(Error::bad_request(format!(
+            return Err(Error::unprocessable(format!(
                 "This counter takes {} values: {}",
                 wanted.len(),
                 wanted.join(", ")
             )));
         }
-        let mut key = Key::default();
+        // The console shows an IPv6 caller as its /64.
+        let address = |text: &str| text.trim_end_matches("/64").parse::<IpAddr>().ok();
+        let (mut with_addresses, mut as_text) = (Key::default(), Key::default());
         for (index, value) in self.values.iter().enumerate() {
-            // The console shows an IPv6 caller as its /64.
-            let address = value.trim().trim_end_matches("/64").parse::<IpAddr>();
-            match (limit.sources().get(index), address) {
-                (Some(By::Ip) | None, Ok(address)) => address.append_to(&mut key),
-                (Some(By::Ip), Err(_)) => return Err(Error::bad_request(format!("{value:?} is not an address."))),
-                _ => sources
-                    .get(index)
-                    .map_or_else(|| value.clone(), |source| source.normalise(value))
-                    .append_to(&mut key),
+            let (source, typed) = (limit.sources().get(index), value.trim());
+            if source == Some(&By::Ip) {
+                let address =
+                    address(typed).ok_or_else(|| Error::unprocessable(format!("{value:?} is not an address.")))?;
+                address.append_to(&mut with_addresses);
+                address.append_to(&mut as_text);
+                continue;
+            }
+            let text = sources.get(index).map_or_else(|| value.clone(), |source| source.normalise(value));
+            text.append_to(&mut as_text);
+            match (source, address(typed), typed.strip_prefix('~').and_then(address)) {
+                (None, Some(address), _) => address.append_to(&mut with_addresses),
+                (Some(_), _, Some(address)) => Missing(address).append_to(&mut with_addresses),
+                _ => text.append_to(&mut with_addresses),
             }
         }
-        Ok(key)
+        Ok(Readings { with_addresses, as_text })
     }
 }

@@ -8,7 +8,7 @@ use axum::{
 use http::{StatusCode, header};
 use serde_json::json;
 
-use crate::records::Mistake;
+use crate::{gateway::NoRules, records::Mistake};
 
 pub(super) struct Error {
     status: StatusCode,
@@ -21,7 +21,7 @@ impl Error {
         Self { status, detail: detail.into(), mistakes: Vec::new() }
     }
 
-    pub(super) fn bad_request(detail: impl Into<String>) -> Self {
+    pub(super) fn unprocessable(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 }
@@ -33,10 +33,16 @@ impl From<anyhow::Error> for Error {
     }
 }
 
+impl From<NoRules> for Error {
+    fn from(NoRules: NoRules) -> Self {
+        Self::new(NoRules::PROBLEM.0, NoRules::PROBLEM.1)
+    }
+}
+
 impl From<Vec<Mistake>> for Error {
     fn from(mistakes: Vec<Mistake>) -> Self {
         let detail = mistakes.first().map(Mistake::to_string).unwrap_or_default();
-        Self { mistakes, ..Self::bad_request(detail) }
+        Self { mistakes, ..Self::unprocessable(detail) }
     }
 }
 

@@ -4,9 +4,10 @@ mod check;
 mod counters;
 mod editing;
 mod error;
+mod explain;
 mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use axum::{
@@ -26,23 +27,19 @@ use crate::gateway::Gateway;
 const TOKEN_VARIABLE: &str = "RATELIMIT_ADMIN_TOKEN";
 /// Enough for a rule with a list of several hundred thousand entries.
 const MAX_BODY: usize = 16 << 20;
-const CHORE_INTERVAL: Duration = Duration::from_secs(5);
-/// The counts of the most denied callers halve once in this many intervals.
-const CHORES_PER_FADE: u32 = 12;
 
 /// Serves the port in tasks of the current runtime.
 pub(crate) fn serve(gateway: &Arc<Gateway>, listener: std::net::TcpListener, metrics: PrometheusHandle) -> Result<()> {
-    let render = metrics.clone();
     let protected = Router::new()
         .route("/api/status", get(status::status))
         .route("/api/changes", get(editing::changes))
-        .route("/api/explain", post(counters::explain))
+        .route("/api/explain", post(explain::explain))
         .route("/api/counter", post(counters::peek))
         .route("/api/counter/reset", post(counters::reset))
         .route("/api/{collection}", get(editing::list).post(editing::create))
         .route("/api/{collection}/{id}", put(editing::replace).get(editing::show).delete(editing::delete))
         .route("/api/openapi.json", file("application/json", include_str!("openapi.json")))
-        .route("/metrics", get(async move |State(gateway): State<Arc<Gateway>>| status::metrics(&gateway, &render)))
+        .route("/metrics", get(async move |State(gateway): State<Arc<Gateway>>| status::metrics(&gateway, &metrics)))
         .route("/check", any(check::check))
         .layer(middleware::from_fn_with_state(Sha256::digest(token()?).into(), require_token));
     let open = Router::new()
@@ -57,16 +54,6 @@ pub(crate) fn serve(gateway: &Arc<Gateway>, listener: std::net::TcpListener, met
 
     let listener = tokio::net::TcpListener::from_std(listener)?;
     tokio::spawn(axum::serve(listener, app.with_state(gateway.clone())).into_future());
-    let gateway = gateway.clone();
-    tokio::spawn(async move {
-        for round in (0..CHORES_PER_FADE).cycle() {
-            tokio::time::sleep(CHORE_INTERVAL).await;
-            metrics.run_upkeep();
-            if round + 1 == CHORES_PER_FADE {
-                gateway.most_denied.fade();
-            }
-        }
-    });
     Ok(())
 }
 

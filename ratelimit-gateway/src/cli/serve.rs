@@ -48,7 +48,7 @@ pub(super) struct Serve {
     /// Also trust this PEM certificate authority for https:// upstreams.
     #[arg(long, value_name = "FILE")]
     upstream_ca: Option<PathBuf>,
-    /// How long a client may take over a request's head, or between two pieces of a body.
+    /// How long a client may take over a request's head, over a body that a rule reads, or between two pieces of another.
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
     client_timeout: Duration,
     /// How long an upstream may take to answer, or between two pieces of its answer.
@@ -94,7 +94,7 @@ impl Serve {
         let (admin_listener, listener) =
             (listen(&self.admin_listen, "--admin-listen").await?, listen(&self.listen, "--listen").await?);
         let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
-        admin::serve(&gateway, admin_listener, metrics)?;
+        admin::serve(&gateway, admin_listener, metrics.clone())?;
         let draining = watch::Sender::new(false);
         let workers = self.workers.or(std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
         proxy::serve(&gateway, settings, listener, workers, draining.subscribe())?;
@@ -103,6 +103,7 @@ impl Serve {
         tokio::select! {
             () = reloader.run(gateway.clone()) => {}
             () = publish_overrides(gateway.clone()) => {}
+            () = crate::statistics::upkeep(metrics, &gateway.most_denied) => {}
             () = stop => tracing::info!("stopping: requests under way may finish"),
         }
         gateway.is_draining.store(true, Relaxed);

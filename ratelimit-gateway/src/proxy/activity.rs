@@ -88,10 +88,7 @@ impl Exchange {
     pub(super) fn answer<B>(mut self, response: http::Response<B>) -> http::Response<Answer<B>> {
         self.activity.is_tunnel.store(response.status() == http::StatusCode::SWITCHING_PROTOCOLS, Relaxed);
         // A gRPC client may read as slowly as it likes.
-        let is_watched = !response
-            .headers()
-            .get(http::header::CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let is_watched = !super::headers::is_grpc(response.headers());
         self.set_untaken(is_watched);
         response.map(|body| Answer { body, exchange: self, is_watched })
     }

@@ -3,10 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,12 +12,12 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep};
 
 use super::pool::Loan;
-use crate::request::Malformed;
+use crate::{request::Problem, sync::lock};
 
-pub(super) const CUT_SHORT: Malformed = (StatusCode::BAD_REQUEST, "The request's body was cut short.");
+pub(super) const CUT_SHORT: Problem = (StatusCode::BAD_REQUEST, "The request's body was cut short.");
 
 /// Ends a wait that lasts too long. It costs nothing until something has to wait.
 pub(super) struct Patience {
@@ -59,7 +56,7 @@ pub(super) enum Broken {
 
 impl Broken {
     /// The answer to a client whose own body this was.
-    pub(super) fn of_request(&self) -> Malformed {
+    pub(super) fn of_request(&self) -> Problem {
         match self {
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "The request's body came too slowly."),
             Self::Failed(_) => CUT_SHORT,
@@ -87,8 +84,8 @@ impl std::error::Error for Broken {
 pub(super) struct Flow {
     incoming: Incoming,
     patience: Patience,
-    /// Counts its pieces, for whoever wants to know that it moves.
-    progress: Option<Arc<AtomicU64>>,
+    /// When its last piece came, for whoever wants to know that it moves.
+    progress: Option<Arc<Mutex<Instant>>>,
     /// The upstream connection that it comes over, which is free again when this is dropped.
     _loan: Option<Loan>,
 }
@@ -98,7 +95,7 @@ pub(super) enum Passing {
     /// Boxed, as hyper copies a message with its body many times.
     Flowing(Box<Flow>),
     /// Left out, or moved elsewhere.
-    Withheld,
+    Absent,
 }
 
 impl Passing {
@@ -130,12 +127,16 @@ impl Passing {
     pub(super) fn copy(&self) -> Option<Self> {
         match self {
             Self::Whole(whole) => Some(Self::Whole(whole.clone())),
-            Self::Flowing(_) | Self::Withheld => None,
+            Self::Flowing(_) | Self::Absent => None,
         }
     }
 
-    pub(super) fn progress(&mut self) -> Option<Arc<AtomicU64>> {
-        if let Self::Flowing(flow) = self { Some(flow.progress.get_or_insert_default().clone()) } else { None }
+    pub(super) fn progress(&mut self) -> Option<Arc<Mutex<Instant>>> {
+        if let Self::Flowing(flow) = self {
+            Some(flow.progress.insert(Arc::new(Instant::now().into())).clone())
+        } else {
+            None
+        }
     }
 }
 
@@ -153,12 +154,12 @@ impl Body for Passing {
         let flow = match self.get_mut() {
             Self::Whole(whole) => return Pin::new(whole).poll_frame(context).map_err(|never| match never {}),
             Self::Flowing(flow) => flow,
-            Self::Withheld => return Poll::Ready(None),
+            Self::Absent => return Poll::Ready(None),
         };
         let polled = Pin::new(&mut flow.incoming).poll_frame(context).map_err(Broken::Failed);
         let frame = ready!(flow.patience.watch(polled, context));
         if let Some(progress) = &flow.progress {
-            progress.fetch_add(1, Relaxed);
+            *lock(progress) = Instant::now();
         }
         Poll::Ready(frame.unwrap_or(Some(Err(Broken::Stalled))))
     }
@@ -167,7 +168,7 @@ impl Body for Passing {
         match self {
             Self::Whole(whole) => whole.is_end_stream(),
             Self::Flowing(flow) => flow.incoming.is_end_stream(),
-            Self::Withheld => true,
+            Self::Absent => true,
         }
     }
 
@@ -175,7 +176,7 @@ impl Body for Passing {
         match self {
             Self::Whole(whole) => whole.size_hint(),
             Self::Flowing(flow) => flow.incoming.size_hint(),
-            Self::Withheld => SizeHint::with_exact(0),
+            Self::Absent => SizeHint::with_exact(0),
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Sending a request to an upstream. One that may have arrived is sent again only if that is safe.
 
-use std::{error::Error, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{error::Error, io, pin::pin, time::Duration};
 
-use futures_util::future::Either;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header};
 use hyper::{
     body::{Body, Incoming},
@@ -19,17 +18,24 @@ use super::{
 };
 use crate::{
     gateway::{Refusal, refusal},
-    request::Malformed,
+    request::Problem,
+    sync::lock,
 };
 
-const UNREACHABLE: Malformed = (StatusCode::BAD_GATEWAY, "The upstream cannot be reached.");
-pub(super) const BAD_ANSWER: Malformed = (StatusCode::BAD_GATEWAY, "The upstream gave no valid answer.");
-const TOO_SLOW: Malformed = (StatusCode::GATEWAY_TIMEOUT, "The upstream did not answer in time.");
+const UNREACHABLE: Problem = (StatusCode::BAD_GATEWAY, "The upstream cannot be reached.");
+pub(super) const BAD_ANSWER: Problem = (StatusCode::BAD_GATEWAY, "The upstream gave no valid answer.");
+const TOO_SLOW: Problem = (StatusCode::GATEWAY_TIMEOUT, "The upstream did not answer in time.");
+
+/// Enough for a stale connection, a dying upstream and a live one. A request that kills its upstream stops here.
+const MAX_DELIVERIES: u32 = 3;
 
 enum Failure {
     /// The request is back in its place, and safe to send again.
-    Harmless(hyper::Error),
-    Final(Malformed),
+    Harmless {
+        error: hyper::Error,
+        may_have_arrived: bool,
+    },
+    Final(Problem),
 }
 
 pub(super) async fn forward(
@@ -40,9 +46,11 @@ pub(super) async fn forward(
 ) -> Result<Response<Passing>, Refusal> {
     // A gRPC stream may be quiet for long, and has a deadline of its own.
     let timeout = (!wishes.is_grpc).then_some(worker.settings.upstream_timeout);
-    let mut problem = UNREACHABLE;
+    let (mut problem, mut deliveries) = (UNREACHABLE, 0);
     for upstream in upstreams.in_turn() {
         let is_http2 = !wishes.is_websocket && (wishes.is_grpc || upstream.scheme == Scheme::H2c);
+        // The client chose any other, and an upstream that does not speak it is not down.
+        let is_usual_protocol = is_http2 == (upstream.scheme == Scheme::H2c);
         let pool = worker.pools.of(upstream);
         // A pooled connection may have been closed just now, so a new one gets a try after it.
         for pooled in pool.reuse(is_http2).map(Some).into_iter().chain([None]) {
@@ -52,7 +60,12 @@ pub(super) async fn forward(
                 None => match Box::pin(pool.connect(upstream, is_http2, &worker.settings.connectors)).await {
                     Ok(sender) => sender,
                     Err(error) => {
-                        upstream.mark_dead(&format_args!("{error:#}"));
+                        let is_tls_refusal = error
+                            .downcast_ref::<io::Error>()
+                            .is_some_and(|error| error.kind() == io::ErrorKind::InvalidData);
+                        if is_usual_protocol || !is_tls_refusal {
+                            upstream.mark_dead(&format_args!("{error:#}"));
+                        }
                         problem = if error.is::<tokio::time::error::Elapsed>() { TOO_SLOW } else { UNREACHABLE };
                         break;
                     }
@@ -65,9 +78,13 @@ pub(super) async fn forward(
                     return Ok(response);
                 }
                 Err(Failure::Final(answer)) => return Err(failed(answer)),
-                Err(Failure::Harmless(error)) => {
-                    if is_new && !error.is_parse() {
+                Err(Failure::Harmless { error, may_have_arrived }) => {
+                    if is_new && is_usual_protocol && !error.is_parse() {
                         upstream.mark_dead(&error);
+                    }
+                    deliveries += u32::from(may_have_arrived);
+                    if deliveries == MAX_DELIVERIES {
+                        return Err(failed(BAD_ANSWER));
                     }
                     problem = BAD_ANSWER;
                 }
@@ -77,7 +94,7 @@ pub(super) async fn forward(
     Err(failed(problem))
 }
 
-fn failed(answer: Malformed) -> Refusal {
+fn failed(answer: Problem) -> Refusal {
     metrics::counter!("ratelimit_gateway_forwarding_errors_total", "status" => answer.0.as_str().to_owned())
         .increment(1);
     refusal(answer)
@@ -115,51 +132,42 @@ fn address(request: &mut Request<Passing>, upstream: &Upstream, is_http2: bool) 
 async fn exchange(
     mut sender: Sender,
     request: &mut Request<Passing>,
-    timeout: Option<Duration>,
+    limit: Option<Duration>,
 ) -> Result<Response<Passing>, Failure> {
     let progress = request.body_mut().progress();
     let spare = request.method().is_idempotent().then(|| request.body().copy()).flatten();
     let has_spare = spare.is_some();
     let mut sent = pin!({
-        let mut left = Request::new(spare.unwrap_or(Passing::Withheld));
+        let mut left = Request::new(spare.unwrap_or(Passing::Absent));
         if has_spare {
             (*left.method_mut(), *left.uri_mut()) = (request.method().clone(), request.uri().clone());
             *left.headers_mut() = request.headers().clone();
         }
-        let request = std::mem::replace(request, left);
-        match &mut sender {
-            Sender::Http1(Loan { sender: Some(sender), .. }) => Either::Left(sender.try_send_request(request)),
-            Sender::Http1(_) => return Err(Failure::Final(UNREACHABLE)),
-            Sender::Http2(sender) => Either::Right(sender.try_send_request(request)),
-        }
+        sender.send(std::mem::replace(request, left))
     });
-    // An upload that moves is not the upstream's silence.
-    let pieces = || progress.as_ref().map(|progress| progress.load(Relaxed));
+    let (timeout, mut silence) = (limit.unwrap_or(Duration::MAX), Duration::ZERO);
     let mut error = loop {
-        let before = pieces();
-        match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), &mut sent).await {
-            Ok(Ok(response)) => {
-                return Ok(receive(
-                    response,
-                    if let Sender::Http1(loan) = sender { Some(loan) } else { None },
-                    timeout,
-                ));
-            }
+        match tokio::time::timeout(timeout - silence, &mut sent).await {
+            Ok(Ok(response)) => return Ok(receive(response, sender.into_loan(), limit)),
             Ok(Err(error)) => break error,
-            Err(_) if pieces() == before => return Err(Failure::Final(TOO_SLOW)),
-            Err(_) => {}
+            // An upload that moves is not the upstream's silence.
+            Err(_) => match progress.as_ref().map(|last_piece| lock(last_piece).elapsed()) {
+                Some(since) if since < timeout => silence = since,
+                _ => return Err(Failure::Final(TOO_SLOW)),
+            },
         }
     };
     let (unsent, error) = (error.take_message(), error.into_error());
     if let Some(clients_fault) = error.source().and_then(|source| source.downcast_ref::<Broken>()) {
         return Err(Failure::Final(clients_fault.of_request()));
     }
+    let may_have_arrived = unsent.is_none();
     match unsent {
         Some(unsent) => *request = unsent,
         None if has_spare => {}
         None => return Err(Failure::Final(BAD_ANSWER)),
     }
-    Err(Failure::Harmless(error))
+    Err(Failure::Harmless { error, may_have_arrived })
 }
 
 fn receive(mut response: Response<Incoming>, loan: Option<Loan>, timeout: Option<Duration>) -> Response<Passing> {
@@ -174,7 +182,7 @@ fn receive(mut response: Response<Incoming>, loan: Option<Loan>, timeout: Option
 
 pub(super) fn without_body(mut response: Response<Passing>) -> Response<Passing> {
     response.headers_mut().remove(header::CONTENT_LENGTH);
-    response.map(|_| Passing::Withheld)
+    response.map(|_| Passing::Absent)
 }
 
 /// Carries a WebSocket until either side closes it, and keeps `held` until then.

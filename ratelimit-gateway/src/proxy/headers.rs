@@ -1,4 +1,4 @@
-//! Headers that belong to one hop, that say who the client is, and that let a page read a refusal.
+//! Headers that belong to one hop, and those that say who the client is.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,7 @@ use http::{
 use smallvec::SmallVec;
 
 use super::Client;
-use crate::request::Malformed;
+use crate::request::Problem;
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -73,9 +73,15 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_vital: impl Fn(&str)
     remove_where(headers, is_hop_by_hop);
 }
 
-/// Gives a request of any HTTP version one `Host`, one `Cookie`, and nothing of its connection.
-pub(super) fn normalise<B>(request: &mut Request<B>, client_ip_header: &str) -> Result<Wishes, Malformed> {
-    const BAD_HOST: Malformed = (StatusCode::BAD_REQUEST, "The request must have exactly one valid Host.");
+/// gRPC-Web is ordinary HTTP.
+pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
+    let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    kind.strip_prefix(b"application/grpc").is_some_and(|suffix| !suffix.starts_with(b"-"))
+}
+
+/// Gives a request one `Host` and nothing of its connection, and joins the cookies that HTTP/2 splits.
+pub(super) fn normalise<B>(request: &mut Request<B>, client_ip_header: &str) -> Result<Wishes, Problem> {
+    const BAD_HOST: Problem = (StatusCode::BAD_REQUEST, "The request must have exactly one valid Host.");
     let (version, authority) = (request.version(), request.uri().authority().map(|host| host.as_str().parse()));
     let headers = request.headers_mut();
     if let Some(authority) = authority {
@@ -98,8 +104,7 @@ pub(super) fn normalise<B>(request: &mut Request<B>, client_ip_header: &str) -> 
             let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]));
             headers.extend(joined.map(|joined| HeaderMap::from_iter([(header::COOKIE, joined)])).unwrap_or_default());
         }
-        let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        wishes.is_grpc = kind.strip_prefix(b"application/grpc").is_some_and(|suffix| !suffix.starts_with(b"-"));
+        wishes.is_grpc = is_grpc(headers);
     }
     if headers.keys().any(|name| is_hop_by_hop(name.as_str())) {
         if tokens(headers, &header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
@@ -175,17 +180,4 @@ pub(super) fn address_value(address: IpAddr) -> HeaderValue {
 /// HTTP/2 carries the host in the URI.
 pub(super) fn take_authority(headers: &mut HeaderMap) -> Option<Authority> {
     Authority::try_from(headers.remove(header::HOST)?.as_bytes()).ok()
-}
-
-/// Lets a page read the limit's headers, and all of a refusal of ours to `origin`: it tells nothing private.
-pub(crate) fn allow_page_to_read(headers: &mut HeaderMap, origin: Option<HeaderValue>) {
-    if let Some(origin) = origin {
-        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
-        headers.append(header::VARY, HeaderValue::from_static("origin"));
-    }
-    if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
-        let names = "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset";
-        headers.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(names));
-    }
 }

@@ -14,7 +14,6 @@ mod workers;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use body::Passing;
-pub(crate) use headers::allow_page_to_read;
 use http::{HeaderValue, Method, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::{body::Body as _, upgrade::OnUpgrade};
@@ -24,8 +23,9 @@ pub(crate) use upstream::{Balancer, Upstream};
 pub(crate) use workers::serve;
 
 use crate::{
+    cors::allow_page_to_read,
     gateway::{Gateway, Refusal, refusal},
-    request::{MAX_BODY, Request, body_parameters},
+    request::{MAX_BODY, Request},
 };
 
 pub(crate) struct Settings {
@@ -79,9 +79,9 @@ impl Client {
         if request.method() == Method::CONNECT {
             return Err(refusal((StatusCode::METHOD_NOT_ALLOWED, "This is not a forward proxy.")));
         }
-        // First, so that the rules see no header that the upstream will not.
+        // First, so that `Connection` cannot show a header to the rules and hide it from the upstream.
         let wishes = headers::normalise(request, &gateway.limiter.config().client_ip_header).map_err(refusal)?;
-        let mut body = std::mem::replace(request.body_mut(), Passing::Withheld);
+        let mut body = std::mem::replace(request.body_mut(), Passing::Absent);
         body.be_patient_for((!wishes.is_grpc).then_some(settings.client_timeout));
 
         let rules = gateway.rules()?;
@@ -93,15 +93,10 @@ impl Client {
             seen.is_preflight &= body.is_end_stream();
             let matched = rules.applying(&seen);
 
-            // For a rule in shadow, a body that cannot be read is only a missing value.
-            let must_read = matched.rules.iter().any(|rule| rule.reads_body() && !rule.shadow);
             let is_small = || body.size_hint().upper().is_some_and(|size| size <= MAX_BODY as u64);
-            if must_read || matched.rules.iter().any(|rule| rule.reads_body()) && is_small() {
+            if matched.needs_body() || matched.reads_body() && is_small() {
                 let bytes = Box::pin(read_body(body, settings.client_timeout)).await?;
-                match body_parameters(seen.headers, seen.query, &bytes) {
-                    Err(malformed) if must_read => return Err(refusal(malformed)),
-                    parameters => seen.body = parameters.unwrap_or_default(),
-                }
+                seen.body = matched.body_parameters(seen.headers, seen.query, &bytes).map_err(refusal)?;
                 body = bytes.into();
             }
             let permit = gateway.decide(&matched.rules, &seen).await?;

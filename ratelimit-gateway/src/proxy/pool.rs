@@ -7,7 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hyper::client::conn::{http1, http2};
+use futures_util::future::Either;
+use http::{Request, Response};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1, http2},
+};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -39,13 +44,30 @@ pub(super) struct Pool {
 }
 
 pub(super) enum Sender {
-    Http1(Loan),
+    Http1(http1::SendRequest<Passing>, Arc<Pool>),
     Http2(http2::SendRequest<Passing>),
+}
+
+impl Sender {
+    pub(super) fn send(
+        &mut self,
+        request: Request<Passing>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Passing>>>> + use<> {
+        match self {
+            Self::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
+            Self::Http2(sender) => Either::Right(sender.try_send_request(request)),
+        }
+    }
+
+    /// For the body of its response to hold. A connection that gave no response is not used again.
+    pub(super) fn into_loan(self) -> Option<Loan> {
+        if let Self::Http1(sender, pool) = self { Some(Loan { sender: Some(sender), pool }) } else { None }
+    }
 }
 
 /// An HTTP/1 connection in use. Dropping it gives it back.
 pub(super) struct Loan {
-    pub(super) sender: Option<http1::SendRequest<Passing>>,
+    sender: Option<http1::SendRequest<Passing>>,
     pool: Arc<Pool>,
 }
 
@@ -87,7 +109,7 @@ impl Pool {
             idle.retain(|(sender, _)| !sender.is_closed());
             return None;
         };
-        Some(Sender::Http1(Loan { sender: Some(idle.remove(index).0), pool: self.clone() }))
+        Some(Sender::Http1(idle.remove(index).0, self.clone()))
     }
 
     pub(super) async fn connect(
@@ -124,6 +146,6 @@ impl Pool {
         }
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Sender::Http1(Loan { sender: Some(sender), pool: self.clone() }))
+        Ok(Sender::Http1(sender, self.clone()))
     }
 }

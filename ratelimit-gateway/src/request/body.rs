@@ -11,19 +11,15 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{Malformed, Parameters};
+use super::{Parameters, Problem};
 
 pub(crate) const MAX_BODY: usize = 64 * 1024;
 
-const UNREADABLE: Malformed =
+const UNREADABLE: Problem =
     (StatusCode::BAD_REQUEST, "The request's body is not the JSON or the form that it seems to be.");
 
 /// A body that hides its fields from us but perhaps not from the upstream is refused.
-pub(crate) fn body_parameters(
-    headers: &HeaderMap,
-    query: &str,
-    body: &Bytes,
-) -> Result<Parameters<'static>, Malformed> {
+pub(crate) fn body_parameters(headers: &HeaderMap, query: &str, body: &Bytes) -> Result<Parameters<'static>, Problem> {
     if headers.get_all(header::CONTENT_ENCODING).iter().any(|encoding| encoding != "identity") {
         return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "This request's body cannot be compressed."));
     }

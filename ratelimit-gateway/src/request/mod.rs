@@ -25,8 +25,8 @@ static METHOD_OVERRIDES: [HeaderName; 3] = [
     HeaderName::from_static("x-method-override"),
 ];
 
-/// A request that cannot be judged: the status and the reason.
-pub(crate) type Malformed = (StatusCode, &'static str);
+/// Why a request cannot be judged or served: the status and the reason.
+pub(crate) type Problem = (StatusCode, &'static str);
 
 pub(crate) struct Request<'a> {
     pub(crate) method: &'a Method,
@@ -50,7 +50,7 @@ impl<'a> Request<'a> {
         target: &'a str,
         headers: &'a HeaderMap,
         peer: IpAddr,
-    ) -> Result<Self, Malformed> {
+    ) -> Result<Self, Problem> {
         if target.len() > MAX_TARGET {
             return Err((StatusCode::URI_TOO_LONG, "The URL is longer than 16 KiB."));
         }

@@ -13,11 +13,13 @@ use std::{
 };
 
 use anyhow::bail;
+use bytes::Bytes;
+use http::HeaderMap;
 pub(crate) use judge::Finding;
 use ratelimit_runtime::control::Override;
 pub(crate) use ratelimit_runtime::web::Charges;
 pub(crate) use route::Route;
-pub(crate) use rule::Rule;
+pub(crate) use rule::{Rule, parse_period};
 use smallvec::SmallVec;
 pub(crate) use source::Source;
 use tree::Tree;
@@ -25,7 +27,7 @@ use tree::Tree;
 use crate::{
     overrides,
     records::{Kind, Mistake, Record, Records, of_kind},
-    request::{Request, path::segments},
+    request::{Parameters, Problem, Request, body_parameters, path::segments},
 };
 
 /// How many bad rows one message names.
@@ -48,6 +50,30 @@ pub(crate) struct Matched<'r> {
     pub(crate) route: Option<&'r Route>,
     /// Those whose service and path match, in their order.
     pub(crate) rules: SmallVec<[&'r Rule; 4]>,
+}
+
+impl Matched<'_> {
+    pub(crate) fn reads_body(&self) -> bool {
+        self.rules.iter().any(|rule| rule.reads_body())
+    }
+
+    /// For a rule in shadow, a body that cannot be read is only a missing value.
+    pub(crate) fn needs_body(&self) -> bool {
+        self.rules.iter().any(|rule| rule.reads_body() && !rule.shadow)
+    }
+
+    /// What these rules get to see of a body.
+    pub(crate) fn body_parameters(
+        &self,
+        headers: &HeaderMap,
+        query: &str,
+        body: &Bytes,
+    ) -> Result<Parameters<'static>, Problem> {
+        match self.reads_body().then(|| body_parameters(headers, query, body)) {
+            Some(Err(problem)) if self.needs_body() => Err(problem),
+            parameters => Ok(parameters.and_then(Result::ok).unwrap_or_default()),
+        }
+    }
 }
 
 pub(crate) fn check(kind: Kind, record: &Record) -> Result<(), Vec<Mistake>> {

@@ -183,10 +183,12 @@ fn read_period(fields: &mut Fields<'_>) -> Option<Duration> {
     if fields.get("lock_time")?.is_number() {
         return fields.count("lock_time", 1).map(Duration::from_secs);
     }
-    fields.parsed("lock_time", |text| {
-        let period = text.trim().parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
-        period.map_err(|_| format!("must be whole seconds or a duration such as \"500ms\" or \"1h\", not {text:?}"))
-    })
+    fields.parsed("lock_time", parse_period)
+}
+
+pub(crate) fn parse_period(text: &str) -> Result<Duration, String> {
+    let period = text.trim().parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    period.map_err(|_| format!("must be whole seconds or a duration such as \"500ms\" or \"1h\", not {text:?}"))
 }
 
 impl Limits {

@@ -132,6 +132,21 @@ fn a_caller_can_be_seen_explained_and_reset() {
 }
 
 #[test]
+fn a_caller_without_a_value_is_reset_by_address_and_text_that_looks_like_one_as_text() {
+    let rig = Rig::new();
+    let gateway = rig.serve(r#"rule = [{ name = "key", by = "header:x-key", lock_time = "1h", lock_num = 1 }]"#);
+    for (row, typed) in
+        [("/ | ip: 1.2.3.4", "~1.2.3.4"), ("/ | x-key: ~5.6.7.8", "~5.6.7.8"), ("/ | x-key: 1.2.3.4", "1.2.3.4")]
+    {
+        gateway.expect(&[(row, 200), (row, 429)]);
+        let counter = json!({"rule": "key", "values": [typed]}).to_string();
+        assert_eq!(gateway.api(Request::new("POST", "/api/counter").json(&counter)).1["used"], 1, "{row}");
+        assert_eq!(gateway.api(Request::new("POST", "/api/counter/reset").json(&counter)).0, 204);
+        gateway.expect(&[(row, 200)]);
+    }
+}
+
+#[test]
 fn the_manuals_nginx_configuration_gives_a_proper_429() {
     let rig = Rig::new().without("RATELIMIT_TRUSTED_PROXIES");
     let (gateway, port) = (rig.serve(LOGIN), free_port());

@@ -68,6 +68,18 @@ fn the_sample_in_the_help_imports_and_is_listed_and_explained() {
 }
 
 #[test]
+fn explain_minds_a_body_only_where_the_proxy_does() {
+    let rig = Rig::new();
+    let gateway = rig.serve(r#"rule = [{ name = "sms", path = "/sms", by = "body:to", lock_time = 1, lock_num = 9 }]"#);
+    for (path, status, verdict) in [("/other", 200, "passes"), ("/sms", 415, "415")] {
+        gateway.expect(&[(&format!("POST {path} | content-encoding: gzip | >to=1"), status)]);
+        let explanation =
+            rig.run(&["explain", "POST", path, "-H", "content-encoding: gzip", "--body", "to=1"]).unwrap();
+        assert!(explanation.contains(verdict), "{explanation}");
+    }
+}
+
+#[test]
 fn a_bad_setting_stops_the_start_and_no_password_is_shown() {
     let error = Rig::new().with("RATELIMIT_TRUSTED_PROXIES", "everyone").run(&["serve"]).unwrap_err();
     assert!(error.contains("RATELIMIT_TRUSTED_PROXIES"), "{error}");

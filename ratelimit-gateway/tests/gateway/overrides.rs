@@ -42,6 +42,8 @@ fn an_override_keeps_what_was_used_survives_a_flush_and_can_be_cleared() {
     let counter = json!({"service": "admin", "name": "hello", "values": ["127.0.0.1"]}).to_string();
     assert_eq!(gateway.api(Request::new("POST", "/api/counter/reset").json(&counter)).0, 204);
     assert_eq!(gateway.api(Request::new("POST", "/api/counter").json(&counter)).1["remaining"], 5);
+    let mistyped = counter.replacen('{', r#"{"lock_time":"soon","#, 1);
+    assert_eq!(gateway.api(Request::new("POST", "/api/counter").json(&mistyped)).0, 422);
 
     rig.run(&["override", "set", "admin", "actix::hello", "--shadow"]).unwrap();
     until_quota(&hello, port, None);

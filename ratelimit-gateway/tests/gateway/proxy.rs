@@ -94,11 +94,40 @@ fn only_an_idempotent_request_is_repeated() {
 }
 
 #[test]
+fn a_request_that_kills_its_connection_is_delivered_three_times_at_most() {
+    let (rig, upstreams) = (Rig::new(), [(); 5].map(|()| Upstream::start(None)));
+    let urls = upstreams.each_ref().map(Upstream::url);
+    rig.serve(&format!("route = [{{ service = 'a', upstreams = {urls:?} }}]")).expect(&[("/drop", 502)]);
+    assert_eq!(upstreams.iter().map(|upstream| upstream.count("GET /drop")).sum::<usize>(), 3);
+}
+
+#[test]
+fn an_upstream_that_does_not_speak_grpc_is_not_taken_for_down() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(|socket| drop(socket.unwrap().read(&mut [0; 4096]))));
+    let rig = Rig::new();
+    let mut gateway = rig.start(&["--upstream", &url]);
+    block_on(async {
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
+        let (mut sender, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await.unwrap();
+        tokio::spawn(connection);
+        let call = http::Request::get("http://a/").header("content-type", "application/grpc");
+        assert_eq!(sender.send_request(call.body(Full::<Bytes>::default()).unwrap()).await.unwrap().status(), 502);
+    });
+    gateway.process.signal("TERM");
+    wait_until("it ends", || gateway.process.exit_status().is_some());
+    gateway.until_logged("stopping");
+    assert!(!gateway.process.output().contains("an upstream is down"));
+}
+
+#[test]
 fn slow_clients_and_slow_upstreams_time_out() {
     let rig = Rig::new();
     let gateway =
         rig.start(&["--upstream", &rig.upstream.url(), "--client-timeout", "700ms", "--upstream-timeout", "1s"]);
-    gateway.expect(&[("/hang", 504), ("POST / | content-length: 5", 408)]);
+    gateway.expect(&[("/hang", 504), ("POST /slow | >a=1", 504), ("POST / | content-length: 5", 408)]);
 
     for start in ["", "PRI", "GET / HTTP/1.1\r\nhost: a"] {
         let mut client = TcpStream::connect(("127.0.0.1", gateway.port)).unwrap();
