@@ -19,14 +19,20 @@ pub(crate) fn micros(duration: Duration) -> Micros {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
-    System { source: &'static quanta::Clock, origin: u64 },
+    System {
+        source: &'static quanta::Clock,
+        origin: u64,
+        /// In units of 2^-64, so that a reading takes one multiplication and no division.
+        micros_per_tick: u64,
+    },
     Manual(watch::Sender<Micros>),
 }
 
 impl Clock {
     pub(crate) fn system() -> Self {
         static SOURCE: Lazy<quanta::Clock> = Lazy::new(quanta::Clock::new);
-        Self::System { source: &SOURCE, origin: SOURCE.raw() }
+        let micros_per_tick = ((u128::from(SOURCE.delta_as_nanos(0, 1 << 48)) << 16) / 1000) as u64;
+        Self::System { source: &SOURCE, origin: SOURCE.raw(), micros_per_tick }
     }
 
     pub(crate) fn manual() -> watch::Sender<Micros> {
@@ -36,7 +42,10 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn now(&self) -> Micros {
         match self {
-            Self::System { source, origin } => START + source.delta_as_nanos(*origin, source.raw()) / 1000,
+            Self::System { source, origin, micros_per_tick } => {
+                let ticks = source.raw().saturating_sub(*origin);
+                START + ((u128::from(ticks) * u128::from(*micros_per_tick)) >> 64) as u64
+            }
             Self::Manual(time) => *time.borrow(),
         }
     }

@@ -103,19 +103,16 @@ impl<'a> Permit<'a> {
     #[inline(always)]
     pub(crate) fn give_back(&mut self, which: impl Fn(&Receipt) -> bool) {
         if self.receipts.fold(false, |found, receipt| found || which(receipt)) {
-            self.receipts = refund(&self.limiter, std::mem::take(&mut self.receipts), which);
+            self.refund_each(which);
         }
     }
-}
 
-/// Returns the receipts that are left.
-#[inline(never)]
-fn refund(limiter: &Limiter, receipts: Receipts, which: impl Fn(&Receipt) -> bool) -> Receipts {
-    let mut left = Receipts::default();
-    for receipt in receipts {
-        if which(&receipt) { limiter.refund(receipt) } else { left.push(receipt) }
+    #[inline(never)]
+    fn refund_each(&mut self, which: impl Fn(&Receipt) -> bool) {
+        for receipt in std::mem::take(&mut self.receipts) {
+            if which(&receipt) { self.limiter.refund(receipt) } else { self.receipts.push(receipt) }
+        }
     }
-    left
 }
 
 impl Drop for Permit<'_> {
