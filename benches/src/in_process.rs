@@ -92,17 +92,23 @@ pub fn run() {
     let mut ratios = Vec::new();
     for (count, threads) in [1, 10_000, 1_000_000].into_iter().flat_map(|count| [(count, 1), (count, 2)]) {
         let work = Work::new(threads, count);
-        let governor = contender("governor", &work, || {
-            let limiter = governor::RateLimiter::keyed(governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap()));
-            move |key| limiter.check_key(key).is_ok()
-        });
-        let attribute = contender("the attribute", &work, || |key| passes_at_once(annotated(key)));
-        let contenders = vec![governor, attribute, by_check("Limiter::check", &work, Algorithm::FixedWindow)];
+        let quota = governor::Quota::per_minute(NonZeroU32::new(QUOTA).unwrap());
+        let contenders = vec![
+            contender("the attribute", &work, || |key| passes_at_once(annotated(key))),
+            by_check("Limiter::check", &work, Algorithm::FixedWindow),
+            contender("governor", &work, move || {
+                let limiter = governor::RateLimiter::keyed(quota);
+                move |key| limiter.check_key(key).is_ok()
+            }),
+            contender("governor with aHash", &work, move || {
+                let limiter = governor::RateLimiter::dashmap_with_hasher(quota, ahash::RandomState::new());
+                move |key| limiter.check_key(key).is_ok()
+            }),
+        ];
         ratios.extend(compare(&format!("{count} keys, {threads} threads"), contenders));
     }
-    let mean =
-        |index: usize| (ratios.iter().map(|ratios| -ratios[index].ln()).sum::<f64>() / ratios.len() as f64).exp();
-    println!("\nGeometric mean: the attribute {:.2}x governor, Limiter::check {:.2}x", mean(1), mean(2));
+    let mean = |index: usize| (ratios.iter().map(|ratios| ratios[index].ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!("\nGeometric means: the first row is {:.2}x, {:.2}x and {:.2}x the others", mean(1), mean(2), mean(3));
 
     let work = Work::new(1, 10_000);
     let algorithms = Algorithm::ALL.map(|algorithm| by_check(algorithm.name(), &work, algorithm));
