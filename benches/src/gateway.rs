@@ -17,7 +17,7 @@ use crate::{
     faults::memory_kb,
     http::{Server, contender, wrk},
     load::pin,
-    report::{Contender, compare, is_chosen},
+    report::{Contender, compare, compare_closely, is_chosen},
 };
 
 const BINARY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/release/ratelimit-gateway");
@@ -141,7 +141,7 @@ pub fn run() {
         (gateway(port, None, RULES), gateway(port, Some(&redis), RULES), nginx(port, &redis));
     let one_rule = |name| contender(name, local.server(), "/open", KEYS, None);
 
-    compare(
+    compare_closely(
         "Counters in the process",
         vec![one_rule("gateway"), contender("nginx limit_req", peer, "/local", KEYS, None)],
     );
@@ -149,10 +149,10 @@ pub fn run() {
         let servers = [("gateway", shared.server()), ("nginx with Lua", peer)];
         Vec::from(servers.map(|(name, server)| contender(name, server, path, keys, Some(&redis))))
     };
-    compare("Counters in Redis", on_redis("/open", KEYS));
+    compare_closely("Counters in Redis", on_redis("/open", KEYS));
     let mut rejecting = on_redis("/spent", 100);
     rejecting.push(contender("nginx, `return 429` with no limiter", peer, "/closed", 100, None));
-    compare("Counters in Redis, rejecting", rejecting);
+    compare_closely("Counters in Redis, rejecting", rejecting);
     compare("With the console open", vec![watched(&local), one_rule("closed")]);
 
     if is_chosen("Many rules") {

@@ -14,7 +14,7 @@ use test_support::{Process, Redis, free_port};
 use crate::{
     contenders::{PERIOD, Script, WINDOW_SCRIPT, extensible_backend, limit},
     load::{self, pin, redis_cpu_seconds},
-    report::{Contender, Sample, compare, round_length},
+    report::{Contender, Sample, compare_closely, round_length},
 };
 
 const QUOTA: u64 = 1_000_000_000;
@@ -147,7 +147,7 @@ pub fn run() {
             ("middleware", "/middleware"),
             ("no limit, three constant headers", "/headers"),
         ];
-        compare(
+        compare_closely(
             &format!("{kind}, counters in the process"),
             paths.map(|(name, path)| contender(name, server, path, 10_000, None)).into(),
         );
@@ -162,7 +162,7 @@ pub fn run() {
         ("actix-extensible-rate-limit", peer, "/middleware"),
         ("middleware", actix, "/middleware"),
     ];
-    compare("actix, counters in Redis", servers.map(on_redis).into());
+    compare_closely("actix, counters in Redis", servers.map(on_redis).into());
     let servers = [("attribute", axum, "/attribute"), ("hand-written script", axum, "/script")];
-    compare("axum, counters in Redis", servers.map(on_redis).into());
+    compare_closely("axum, counters in Redis", servers.map(on_redis).into());
 }

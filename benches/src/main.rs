@@ -1,6 +1,6 @@
 //! The benchmarks. `docs/benchmarks.md` gives the method and the figures.
 //!
-//! Arguments name the sections to run; with none, all but `soak` run. `ROUNDS` (5) and `SECONDS` (1)
+//! Arguments name the sections to run; with none, all but `soak` run. `ROUNDS` (5, or 15) and `SECONDS` (1)
 //! set the length of each comparison, and `ONLY` picks the comparisons whose title contains it.
 
 mod contenders;

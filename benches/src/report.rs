@@ -29,11 +29,20 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// Prints a table, and returns the median ratio of the first contender to each.
-pub fn compare(title: &str, mut contenders: Vec<Contender<'_>>) -> Option<Vec<f64>> {
+pub fn compare(title: &str, contenders: Vec<Contender<'_>>) -> Option<Vec<f64>> {
+    compare_over(5, title, contenders)
+}
+
+/// For whole requests, where the differences are smaller than the noise of five rounds.
+pub fn compare_closely(title: &str, contenders: Vec<Contender<'_>>) {
+    compare_over(15, title, contenders);
+}
+
+fn compare_over(rounds: usize, title: &str, mut contenders: Vec<Contender<'_>>) -> Option<Vec<f64>> {
     if !is_chosen(title) {
         return None;
     }
-    let count = env::var("ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
+    let count = env::var("ROUNDS").map_or(rounds, |rounds| rounds.parse().unwrap());
     let rounds: Vec<Vec<Sample>> = (0..count).map(|_| contenders.iter_mut().map(|(_, run)| run()).collect()).collect();
     let ratio = |index: usize| median(rounds.iter().map(|round| round[0].per_second / round[index].per_second));
 
