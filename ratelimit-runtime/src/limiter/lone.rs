@@ -146,6 +146,7 @@ fn pass<'a, K: Kept<'a>>(
     Ok(K::of(
         #[inline(always)]
         || {
+            // `clone` would read both words at once, and stall on their separate writes.
             let limiter = match limiter {
                 Cow::Borrowed(limiter) => Cow::Borrowed(*limiter),
                 Cow::Owned(limiter) => Cow::Owned(limiter.clone()),
