@@ -1,7 +1,7 @@
 //! A list that nearly always has one element.
 
-/// The first element is a plain field, which the compiler can keep in registers. It cannot do that
-/// for a `SmallVec`, and copying one took half of a check in the process.
+/// The first element is a plain field, which the compiler can build in place. A `SmallVec` is built
+/// elsewhere and then copied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Few<T> {
     /// `None` only while `rest` is empty.

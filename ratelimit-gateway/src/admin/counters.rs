@@ -75,9 +75,13 @@ struct Readings {
 /// The first reading, unless only the second has been used.
 async fn in_use(gateway: &Gateway, limit: &Limit, readings: Readings) -> anyhow::Result<(Key, Usage)> {
     let look = async |key: Key| gateway.limiter.peek(limit.key(&key)).await.map(|usage| (key, usage));
-    let (first, second) = (look(readings.with_addresses).await?, look(readings.as_text).await?);
     let is_used = |usage: Usage| usage.remaining() < usage.limit();
-    Ok(if is_used(second.1) && !is_used(first.1) { second } else { first })
+    let first = look(readings.with_addresses).await?;
+    if is_used(first.1) || first.0 == readings.as_text {
+        return Ok(first);
+    }
+    let second = look(readings.as_text).await?;
+    Ok(if is_used(second.1) { second } else { first })
 }
 
 impl Counter {
